@@ -1,0 +1,5 @@
+"""Determinantal point processes as NumPyro distributions."""
+
+import jax
+
+jax.config.update("jax_enable_x64", True)

@@ -1,0 +1,1 @@
+"""Linear algebra and polynomials on plain arrays. Nothing here knows of NumPyro."""

@@ -1,0 +1,1 @@
+"""Programs to run, read and copy: ``python -m dppdist.examples.quickstart``."""

@@ -1,0 +1,1 @@
+"""Ready models, written on the public API alone."""
