@@ -1,6 +1,5 @@
 """The exact k-DPP sampler: `prepare` once for a spectrum, then `draw` many times."""
 
-from dppdist.sampling.exact import draw
-from dppdist.sampling.tables import Tables, prepare
+from dppdist.sampling.exact import Tables, draw, prepare
 
 __all__ = ["Tables", "draw", "prepare"]

@@ -1,61 +1,79 @@
-"""Exact k-DPP draws."""
+"""Exact k-DPP draws: pick k eigenvectors, then draw from the projection DPP that they span."""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dppdist.sampling.tables import Tables
+from dppdist._numerics.polynomials import log_prefix_table
+from dppdist.sampling._arrays import get, put, search, take
+from dppdist.sampling._batching import map_draws
+from dppdist.sampling.elimination import Elimination
+from dppdist.sampling.rejection import Rejection
 
 
-def _search(table: Array, row: Array, target: Array) -> Array:
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = (low + high) // 2
-        below = table[row, middle] < target
-        return jnp.where(below, middle + 1, low), jnp.where(below, high, middle)
+class Tables(NamedTuple):
+    """What `draw` needs to know about a spectrum."""
 
-    low = jnp.zeros(target.shape, int)
-    n = table.shape[1]
-    return lax.fori_loop(0, n.bit_length(), halve, (low, low + n - 1))[1]
+    log_prefix: Array  # (r + 1, width + 1): log e_k(eigenvalues[:m]) at [m, k]
+    projection: Elimination | Rejection
 
 
-def _draw_one(tables: Tables, key: Array, size: Array) -> Array:
-    width = tables.log_prefix.shape[0] - 1
-    key, first = jax.random.split(key)
-    active = jnp.arange(width) < size
+def prepare(eigenvalues: Array, eigenvectors: tuple[Array, ...], width: int) -> Tables:
+    """Tables for draws of up to `width` items, where `width` is a static integer, at least 1.
 
-    def pick(end: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        left, noise = step
-        column = _search(tables.log_prefix, left, tables.log_prefix[left, end] - noise) - 1
-        end = jnp.where(left <= size, column, end)
-        return end, column
+    `eigenvectors` holds matrices of shape (N_f, r_f), whose Kronecker product is the matrix of
+    eigenvectors. `eigenvalues` has one non-negative entry for each of its columns, in any order.
+    Columns with a positive eigenvalue must be orthonormal; the others may hold anything.
+    """
+    # A draw has no derivative, and its loops could not be transposed.
+    eigenvalues, eigenvectors = lax.stop_gradient((eigenvalues, eigenvectors))
+    factors = tuple(jnp.asarray(factor, float) for factor in eigenvectors)
+    num_items = math.prod(len(factor) for factor in factors)
+    # The two take the same time near this line, measured for widths of 10 to 300.
+    method = Elimination if num_items <= 4 * width + 100 else Rejection
+    return Tables(log_prefix_table(eigenvalues, width), method.prepare(factors))
 
-    steps = jnp.arange(width) + 1, jax.random.exponential(first, (width,))
-    flat = lax.scan(pick, tables.log_prefix.shape[1] - 1, steps, reverse=True)[1]
-    columns = jnp.unravel_index(flat, [u.shape[1] for u in tables.eigenvectors])
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        turn, count, items, projector = state
-        noise = 1 - jax.random.uniform(jax.random.fold_in(key, turn), (len(columns) + 2, 8))
-        slot = ((1 - noise[-1]) * size).astype(int)
-        item, rows = jnp.zeros(8, int), jnp.ones((8, width))
-        for f, (u, cdf) in enumerate(zip(tables.eigenvectors, tables.cdfs, strict=True)):
-            part = _search(cdf, columns[f][slot], noise[f])
-            item, rows = item * len(u) + part, rows * u[part[:, None], columns[f]]
-        rows = jnp.where(active, rows, 0)
-        residual = rows @ projector
-        accept = (residual**2).sum(1) > noise[-2] * (rows**2).sum(1)
-        j, hit = accept.argmax(), accept.any()
-        v = jnp.where(hit, residual[j] / jnp.linalg.norm(residual[j]), 0)
-        items = jnp.where(hit, items.at[count].set(item[j]), items)
-        return turn + 1, count + hit, items, projector - jnp.outer(v, v)
+def _pick_eigenvectors(log_prefix: Array, key: Array, size: Array) -> Array:
+    """(width,) indices, the first `size` drawn in proportion to their eigenvalues' product.
 
-    start = jnp.array(0), jnp.array(0), jnp.full(width, 2**31 - 1), jnp.eye(width)
-    _, count, items, _ = lax.while_loop(lambda s: (s[1] < size) & (s[0] < 100 * width), step, start)
-    return jnp.where(count == size, jnp.where(active, jnp.sort(items), -1), -2).astype(jnp.int32)
+    With k left to pick among the first n, all fall among the first m with probability
+    e_k(m) / e_k(n). Inverting that law gives the largest index.
+    """
+    count, width = log_prefix.shape[0] - 1, log_prefix.shape[1] - 1
+    noise = jax.random.exponential(key, (width,))
+
+    def pick(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        end, columns = state
+        target = take(log_prefix, end, size - i) - get(noise, i)
+        # Rounding must not lead past `end`, where an eigenvector could be picked twice.
+        column = jnp.minimum(search(log_prefix, size - i, target), end) - 1
+        return column, put(columns, i, column)
+
+    start = jnp.asarray(count, size.dtype), jnp.zeros(width, size.dtype)
+    return lax.fori_loop(0, size, pick, start)[1]
+
+
+def _draw_one(tables: Tables, keys: Array, size: Array) -> Array:
+    log_normalizers = tables.log_prefix[-1]
+    feasible = (size >= 0) & (size < len(log_normalizers))
+    feasible &= jnp.isfinite(get(log_normalizers, size))
+    size = jnp.where(feasible, size, 0)
+    columns = _pick_eigenvectors(tables.log_prefix, keys[0], size)
+    items, valid = tables.projection.draw(keys[1], columns, size)
+    return jnp.where(feasible & valid, jnp.where(jnp.arange(len(items)) < size, items, -1), -2)
 
 
 def draw(tables: Tables, key: Array, sizes: Array) -> Array:
-    """(B, width) sorted item indices padded with -1; a row that failed is all -2."""
-    keys = jax.random.split(key, len(sizes))
-    return lax.map(lambda x: _draw_one(tables, *x), (keys, sizes), batch_size=32)
+    """Independent exact k-DPP draws, one for each k in `sizes`, of shape (B,).
+
+    Returns int32 items of shape (B, width), each row ascending and padded with -1. A row that
+    cannot be drawn, because of a NaN or a size beyond the rank, is all -2.
+    """
+    sizes = jnp.asarray(sizes, jnp.int32)
+    keys = jax.random.split(key, (len(sizes), 2))
+    entries = tables.projection.entries(tables.log_prefix.shape[1] - 1)
+    return map_draws(_draw_one, tables, keys, sizes, entries)

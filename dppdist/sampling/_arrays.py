@@ -1,0 +1,52 @@
+"""Array operations for inner loops, in the forms that XLA compiles well."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+LANES = 8  # doubles in the widest vector register
+EMPTY = jnp.iinfo(jnp.int32).max  # sorts after every item
+
+
+def get(array: Array, index: Array, axis: int = 0) -> Array:
+    """`array[index]` along `axis`, for one non-negative index."""
+    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
+
+
+def put(array: Array, index: Array, value: Array) -> Array:
+    """`array.at[index].set(value)` without a scatter, which a single kernel cannot hold."""
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def take(array: Array, *indices: Array) -> Array:
+    """`array[indices]`, for non-negative indices."""
+    return array.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+
+def insert(items: Array, item: Array) -> Array:
+    """Add an item to an ascending vector, whose last entry drops out."""
+    return jnp.maximum(jnp.pad(items[:-1], (1, 0)), jnp.minimum(items, item.astype(items.dtype)))
+
+
+def pad_to_lanes(array: Array) -> Array:
+    """Extend the last axis with zeros to a multiple of `LANES`."""
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % LANES)])
+
+
+def search(table: Array, column: Array, target: Array) -> Array:
+    """The first i with `table[i, column] >= target`, or else the last; columns ascend."""
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, span = state
+        half = span >> 1
+        below = take(table, low + half - 1, column) < target
+        return jnp.where(below, low + half, low), span - half
+
+    start = jnp.zeros_like(column), jnp.asarray(len(table), column.dtype)
+    return lax.while_loop(lambda state: state[1] > 1, halve, start)[0]
+
+
+def stages(width: int, ratio: int) -> list[int]:
+    """Static sizes for an array that shrinks from `width` to 0, about `ratio` times a stage."""
+    if width <= 2 * LANES:
+        return [width, 0]
+    return [width, *stages(LANES * max(width // ratio // LANES, 1), ratio)]
