@@ -1,0 +1,115 @@
+"""Log-determinants and inverses of symmetric matrices, stacked on the last axis.
+
+That layout lets one plain loop work on all the matrices at once, in SIMD lanes. It is also why
+no LAPACK call here is ever batched: several large batched calls deadlock jax 0.10 on CPU.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+from jax.scipy.linalg import solve_triangular
+
+from .primitives import floats, with_rule
+from .rank import singular_below
+
+MAX_SWEEP = 32  # above this width LAPACK, one matrix at a time, is faster
+
+
+def sweep(matrices: Array) -> tuple[Array, Array]:
+    """The pivots (w, m) and inverses (w, w, m) of symmetric matrices with a diagonal near one."""
+    width = len(matrices)
+    eye = jnp.eye(width)
+
+    def step(swept: Array, j: Array) -> tuple[Array, Array]:
+        # Taking one off the pivot makes this rank-one update rewrite row and column j too.
+        pivot, column = swept[j, j], swept[j] - eye[j][:, None]
+        return swept - column[:, None] * (column / pivot), pivot
+
+    swept, pivots = lax.scan(step, matrices, jnp.arange(width))
+    return pivots, 2 * eye[..., None] - swept
+
+
+@sequential_vmap
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, or NaN. Not for differentiation."""
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+@sequential_vmap
+def _inverse_from(factor: Array) -> Array:
+    root = solve_triangular(factor, jnp.eye(len(factor)), lower=True)
+    return root.T @ root
+
+
+def _factorize(matrix: Array) -> tuple[Array, Array]:
+    factor = cholesky(matrix)
+    return jnp.diagonal(factor) ** 2, _inverse_from(factor)
+
+
+def _log_det_and_inverse(matrices: Array, sizes: Array, eps: float) -> tuple[Array, Array]:
+    diagonal = jnp.diagonal(matrices).T
+    scale = lax.rsqrt(diagonal)
+    unit = matrices * scale[:, None] * scale
+    if len(matrices) <= MAX_SWEEP:
+        pivots, inverse = sweep(unit)
+    else:
+        pivots, inverse = jax.vmap(_factorize, in_axes=-1, out_axes=-1)(unit)
+    # 1 / trace of the inverse is the least eigenvalue, or a little under, in any order of items.
+    trace = jnp.trace(inverse) - (len(matrices) - sizes)
+    regular = (pivots > 0).all(0) & (trace * singular_below(eps, sizes) < 1)
+    log_det = jnp.log(pivots * diagonal).sum(0)
+    inverse = inverse * scale[:, None] * scale
+    return jnp.where(regular, log_det, -jnp.inf), jnp.where(regular, inverse, 0.0)
+
+
+def log_det_and_inverse(matrices: Array, sizes: Array, eps: float) -> tuple[Array, Array]:
+    """Log-determinants (m,) and inverses (w, w, m); -inf and zero where the rank rule fails.
+
+    Each matrix holds ``sizes`` items and is padded with the identity.
+    """
+
+    def rule(result: tuple[Array, Array], _: tuple, slopes: tuple) -> tuple[Array, Array]:
+        inverse, change = result[1], slopes[0]
+        bent = -jnp.einsum("ijm,jkm,klm->ilm", inverse, change, inverse)
+        return jnp.sum(inverse * change, axis=(0, 1)), bent
+
+    function = functools.partial(_log_det_and_inverse, eps=eps)
+    return with_rule(function, rule, (matrices, sizes), (floats(len(sizes)), matrices))
+
+
+def invert(matrix: Array, eps: float) -> tuple[Array, Array]:
+    """`log_det_and_inverse` for one matrix."""
+    log_det, inverse = log_det_and_inverse(matrix[..., None], jnp.full(1, len(matrix)), eps)
+    return log_det[0], inverse[..., 0]
+
+
+def pad_with_identity(matrices: Array, present: Array) -> Array:
+    """Replace the rows and columns of (w, w, ...) that are not ``present`` (w, ...)."""
+    eye = jnp.eye(len(present)).reshape(matrices.shape[:2] + (1,) * (present.ndim - 1))
+    return jnp.where(present[:, None] & present, matrices, eye)
+
+
+def log_det_plus_identity(matrix: Array, eps: float) -> tuple[Array, Array]:
+    """log det(I + matrix) and its rounding error. Only the gradient pays for an inverse."""
+    shifted = matrix + jnp.eye(len(matrix))
+    factor = cholesky(lax.stop_gradient(shifted))
+    pivots = jnp.diagonal(factor) ** 2
+
+    def inverse(shifted: Array, factor: Array) -> Array:
+        return with_rule(
+            lambda _, factor: _inverse_from(factor),
+            lambda inverse, _, slopes: -inverse @ slopes[0] @ inverse,
+            (shifted, factor),
+            shifted,
+        )
+
+    log_det = with_rule(
+        lambda _, factor: 2 * jnp.log(jnp.diagonal(factor)).sum(),
+        lambda _, args, slopes: jnp.sum(inverse(*args) * slopes[0]),
+        (shifted, factor),
+        floats(),
+    )
+    return log_det, 4 * eps * jnp.linalg.norm(jnp.diagonal(lax.stop_gradient(shifted)) / pivots)

@@ -1,0 +1,56 @@
+"""Pivoted Cholesky factorization, reading one column of the kernel at a time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .rank import singular_below
+
+
+class Pivoted(NamedTuple):
+    rank: Array
+    rows: Array  # (width, N): the transposed factor, zero from row `rank` on
+    pivots: Array  # (width,): the items in the order chosen, then -1
+    residual: Array  # (N,): the diagonal that is left; zero for the pivots and dependent items
+    dropped: Array  # (N,): what the rank rule may have cut from each dependent item
+
+
+def pivoted_cholesky(
+    column: Callable[[Array], Array], diagonal: Array, width: int, eps: float, tol: ArrayLike = 0.0
+) -> Pivoted:
+    """Take the largest residual until the trace left is at most ``tol``. Not for differentiation.
+
+    An item counts as dependent by its own diagonal entry, so one of tiny quality is kept.
+    """
+
+    def unfinished(state: Pivoted) -> Array:
+        return (state.rank < width) & (state.residual.sum() > tol)
+
+    def step(state: Pivoted) -> Pivoted:
+        pivot = jnp.argmax(state.residual)
+        row = (column(pivot) - state.rows[:, pivot] @ state.rows) / jnp.sqrt(state.residual[pivot])
+        active = state.residual > 0
+        residual = state.residual - row**2
+        cut = singular_below(eps, state.rank + 2) * diagonal
+        spent = active & (residual <= cut)
+        dropped = jnp.where(spent, jnp.abs(residual) + eps * diagonal, state.dropped)
+        bound = jnp.sqrt(state.residual + cut)  # holds for every valid kernel
+        return Pivoted(
+            state.rank + 1,
+            state.rows.at[state.rank].set(jnp.where(active, jnp.clip(row, -bound, bound), 0.0)),
+            state.pivots.at[state.rank].set(pivot),
+            jnp.where(active & ~spent, residual, 0.0).at[pivot].set(0.0),
+            dropped.at[pivot].set(0.0),
+        )
+
+    start = Pivoted(
+        jnp.zeros((), int),
+        jnp.zeros((width, len(diagonal))),
+        jnp.full(width, -1),
+        jnp.maximum(diagonal, 0.0),
+        jnp.maximum(-diagonal, 0.0),
+    )
+    return lax.while_loop(unfinished, step, start)

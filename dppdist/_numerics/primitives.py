@@ -1,0 +1,146 @@
+"""Two ways to set derivatives that ``jax.custom_jvp`` cannot give.
+
+Once a loop has been linearized, JAX drops the custom rules inside it, and a Hessian through
+``scan`` or ``lax.map`` is then silently wrong. A primitive keeps its rule. These two take the
+functions that they stand for as parameters, and carry them through every transformation.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Function = Callable[..., Sequence[Array]]
+Outputs = tuple[tuple[tuple[int, ...], Any], ...]  # the shape and dtype of each
+
+
+def _primitive(name: str, evaluate: Function) -> Primitive:
+    primitive = Primitive(name)
+
+    def batch(args: Sequence[Array], axes: Any, *, outputs: Outputs, **params: Any) -> Any:
+        size = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
+        params["function"] = jax.vmap(params["function"], in_axes=tuple(axes))
+        if "rule" in params:
+            params["rule"] = jax.vmap(params["rule"], in_axes=2 * tuple(axes))
+        outputs = tuple(((size, *shape), dtype) for shape, dtype in outputs)
+        return primitive.bind(*args, outputs=outputs, **params), [0] * len(outputs)
+
+    primitive.multiple_results = True
+    primitive.def_impl(evaluate)
+    primitive.def_abstract_eval(lambda *_, outputs, **__: [jax.core.ShapedArray(*o) for o in outputs])
+    mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=True))
+    batching.primitive_batchers[primitive] = batch
+    return primitive
+
+
+def _outputs(arrays: Sequence[Any]) -> Outputs:
+    return tuple((array.shape, array.dtype) for array in arrays)
+
+
+def _zeros(*_: Array, outputs: Outputs, **__: Any) -> list[Array]:
+    return [jnp.zeros(*output) for output in outputs]
+
+
+_ruled = _primitive("ruled", lambda *args, function, **_: function(*args))
+ad.primitive_jvps[_ruled] = lambda primals, tangents, *, rule, **_: rule(
+    *primals, *map(ad.instantiate_zeros, tangents)
+)
+
+
+def with_rule(function: Callable[..., Any], rule: Callable[..., Any], args: tuple, like: Any) -> Any:
+    """function(*args), shaped as ``like``, whose derivative is rule(result, args, tangents).
+
+    Neither function may close over a tracer.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    shapes, result_structure = jax.tree.flatten(like)
+    count = len(leaves)
+
+    def flat_rule(*flat: Array) -> tuple[list[Array], list[Array]]:
+        primals, tangents = structure.unflatten(flat[:count]), structure.unflatten(flat[count:])
+        result = with_rule(function, rule, primals, like)
+        return jax.tree.leaves(result), jax.tree.leaves(rule(result, primals, tangents))
+
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), like)
+    results = _ruled.bind(
+        *leaves,
+        function=lambda *flat: jax.tree.leaves(function(*structure.unflatten(flat))),
+        rule=flat_rule,
+        outputs=_outputs(shapes),
+    )
+    return result_structure.unflatten(results)
+
+
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float64)
+
+
+_vanishing = _primitive("vanishing", _zeros)
+
+
+def second_order(function: Callable[[Any], Array], tree: Any, like: Array) -> Array:
+    """function(tree), known to be zero and flat: it runs only for a second derivative."""
+    leaves, structure = jax.tree.flatten(tree)
+    return _vanishing.bind(
+        *leaves,
+        function=lambda *flat: [function(structure.unflatten(flat))],
+        outputs=_outputs([like]),
+        order=2,  # derivatives below this order are zero
+    )[0]
+
+
+def _of_some(function: Function, args: Sequence[Any], chosen: Sequence[int]) -> Function:
+    def partial(*replacements: Array) -> Sequence[Array]:
+        replaced = dict(zip(chosen, replacements, strict=True))
+        return function(*(replaced.get(i, arg) for i, arg in enumerate(args)))
+
+    return partial
+
+
+def _refuse(*_: Any) -> Any:
+    raise NotImplementedError("A spectrum has derivatives of first and second order only.")
+
+
+def _vanishing_jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, function: Function, order: int, **kw: Any
+) -> tuple[Sequence[Array], Sequence[Array]]:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    count = len(primals)
+
+    def slope(*args: Array) -> Sequence[Array]:
+        point = tuple(args[i] for i in moving)
+        return jax.jvp(_of_some(function, args[:count], moving), point, args[count:])[1]
+
+    directions = [tangents[i] for i in moving]
+    value = _vanishing.bind(*primals, function=function, order=order, **kw)
+    if order == 1:
+        final = with_rule(lambda *same: same, _refuse, tuple(primals), tuple(primals))
+        return value, slope(*final, *directions)
+    return value, _vanishing.bind(*primals, *directions, function=slope, order=order - 1, **kw)
+
+
+def _vanishing_transpose(
+    cotangents: Sequence[Any], *args: Any, function: Function, order: int, **_: Any
+) -> list[Array | None]:
+    count = len(args)
+    linear = [i for i in range(count) if ad.is_undefined_primal(args[i])]
+    known = [i for i in range(count) if i not in linear]
+    outputs = _outputs([args[i].aval for i in linear])
+
+    def transposed(*values: Array) -> Sequence[Array]:
+        fixed = dict(zip(known, values, strict=False))
+        partial = _of_some(function, [fixed.get(i) for i in range(count)], linear)
+        return jax.vjp(partial, *_zeros(outputs=outputs))[1](list(values[len(known) :]))
+
+    operands = [*(args[i] for i in known), *map(ad.instantiate_zeros, cotangents)]
+    results = _vanishing.bind(*operands, function=transposed, outputs=outputs, order=order)
+    by_position = dict(zip(linear, results, strict=True))
+    return [by_position.get(i) for i in range(count)]
+
+
+ad.primitive_jvps[_vanishing] = _vanishing_jvp
+ad.primitive_transposes[_vanishing] = _vanishing_transpose

@@ -1,0 +1,77 @@
+"""Rows of sets, as masks or as index vectors padded with -1, and the ways between them."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+class Sets(NamedTuple):
+    """Each row holds the places where it is ``present``, or its ``labels`` in those places."""
+
+    present: Any  # (M, P) bool
+    labels: Any = None  # (M, P) int
+
+
+def host_indices(sets: Sets) -> np.ndarray:
+    """Index vectors of concrete sets, sorted, as wide as the largest."""
+    count, places = sets.present.shape
+    rows, items = np.divmod(np.flatnonzero(sets.present), max(places, 1))
+    if sets.labels is not None:
+        items = np.sort(np.where(sets.present, sets.labels, np.iinfo(np.int32).max), axis=1)
+        items = items[items != np.iinfo(np.int32).max]
+    sizes = np.bincount(rows, minlength=count)
+    indices = np.full((count, sizes.max(initial=0)), -1, np.int32)
+    indices[rows, np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[rows]] = items
+    return indices
+
+
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One row number for each distinct row of integers, and for each row its place among them."""
+    # Sorting one hash a row is several times faster than sorting rows.
+    weights = np.random.default_rng(0).integers(1 << 62, size=table.shape[1])
+    _, first, inverse = np.unique(table @ weights, return_index=True, return_inverse=True)
+    if not np.array_equal(table[first[inverse]], table):
+        _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def pack(present: Array) -> Array:
+    """(..., P) booleans as (..., ceil(P / 32)) words of bits."""
+    places = present.shape[-1]
+    words = max(1, -(-places // 32))
+    padded = jnp.pad(present, [(0, 0)] * (present.ndim - 1) + [(0, 32 * words - places)])
+    bits = padded.reshape(*present.shape[:-1], words, 32).astype(jnp.uint32)
+    return jnp.sum(bits << jnp.arange(32, dtype=jnp.uint32), axis=-1, dtype=jnp.uint32)
+
+
+def count_bits(words: Array) -> Array:
+    return lax.population_count(words).astype(jnp.int32)
+
+
+def first_places(words: Array, width: int) -> Array:
+    """The places of the first ``width`` set bits of (M, words), as (width, M), padded with -1."""
+    counts = count_bits(words).T
+    ends = jnp.cumsum(counts, axis=0)[:, None]
+    wanted = jnp.arange(width, dtype=jnp.int32)[:, None]
+    passed = ends <= wanted
+    word = passed.sum(0, dtype=jnp.int32)
+    skip = wanted - jnp.sum(counts[:, None] * passed, axis=0, dtype=jnp.int32)
+    bits = jnp.take_along_axis(words.T, word, axis=0, mode="clip")
+    place = 32 * word
+    for span in (16, 8, 4, 2, 1):  # bisect the word
+        below = count_bits(bits & ((1 << span) - 1))
+        above = skip >= below
+        bits = jnp.where(above, bits >> span, bits)
+        skip, place = jnp.where(above, skip - below, skip), jnp.where(above, place + span, place)
+    return jnp.where(wanted < ends[-1], place, -1)
+
+
+def to_masks(indices: Array, num_items: int) -> Array:
+    """Index vectors (..., w) as int32 masks (..., N). Indices outside 0..N-1 are left out."""
+    shape = indices.shape[:-1]
+    flat = indices.reshape(int(np.prod(shape)), indices.shape[-1])
+    masks = jnp.zeros((len(flat), num_items), jnp.int32)
+    places = masks.at[jnp.arange(len(flat))[:, None], flat]
+    return places.set(1, mode="drop", wrap_negative_indices=False).reshape(*shape, num_items)

@@ -1,0 +1,53 @@
+"""Keeping concrete values concrete, so that work on constants is done once and not per step."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FOLDED_SIZE = 64
+
+
+def is_concrete(*trees: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def eagerly(*trees: Any) -> AbstractContextManager:
+    """A context in which JAX computes at once, even under ``jit``, if ``trees`` are concrete."""
+    return jax.core.eval_context() if is_concrete(*trees) else nullcontext()
+
+
+def _opaque(leaf: Any) -> Any:
+    # XLA folds operations on large constants with a slow interpreter, and prints alarms.
+    if is_concrete(leaf) and getattr(leaf, "size", 0) > _FOLDED_SIZE:
+        return lax.optimization_barrier(jnp.asarray(leaf))
+    return leaf
+
+
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """``jit`` that runs at once on concrete arguments. Keyword-only parameters are static."""
+    code = function.__code__
+    static = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    jitted = jax.jit(function, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if is_concrete(args):
+            with jax.core.eval_context():
+                return jitted(*args, **kwargs)
+        return jitted(*jax.tree.map(_opaque, args), **kwargs)
+
+    return call
+
+
+def round_up(count: int, steps_per_octave: int) -> int:
+    """Round to one of a few sizes, so that data of similar lengths share a compilation."""
+    step = max(1, (1 << max(count.bit_length() - 1, 0)) // steps_per_octave)
+    return -(-count // step) * step

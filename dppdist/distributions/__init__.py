@@ -1,0 +1,8 @@
+"""The distributions, their supports and the indexed view."""
+
+from .dpp import DPP
+from .gdpp import GDPP
+from .indexed import Indexed
+from .kdpp import KDPP
+
+__all__ = ["DPP", "GDPP", "KDPP", "Indexed"]

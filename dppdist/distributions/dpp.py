@@ -1,0 +1,53 @@
+"""The DPP with no weight on the size."""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._numerics.wide import Wide
+from ..kernels import Kernel
+from ..kernels.coercion import as_structure
+from ..kernels.normalizers import log_det
+from ..kernels.structure import Structure
+from . import weights
+from .gdpp import GDPP, remembered
+from .size_law import flat_law
+
+
+class DPP(GDPP):
+    """P(S) = det L_S / det(I + L), the L-ensemble. The rest is as for `GDPP`.
+
+    ``log_prob`` needs a Cholesky factor and no spectrum.
+
+    >>> print(DPP([[1, 0], [0, 3]]).mean.round(3))
+    [0.5  0.75]
+    """
+
+    _flat = True
+
+    def __init__(
+        self,
+        kernel: Kernel | ArrayLike,
+        *,
+        available: ArrayLike | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        structure = as_structure(kernel)
+        self._assemble(structure, weights.flat(structure.max_rank), available, validate_args)
+
+    def _for_normalizer(self) -> Structure:
+        return self._decomposed() if self._ground._cheap_spectrum else self._ground
+
+    @remembered
+    def _flat_law(self) -> tuple[Wide, Array]:
+        return flat_law(*log_det(self._for_normalizer()))
+
+    def _factor(self) -> Wide:
+        return self._flat_law()[0]
+
+    def _whole(self) -> Array:
+        return self._factor().mantissa[..., 0] > 0
+
+    @property
+    def log_normalizer(self) -> Array:
+        """log det(I + L), with the batch shape. It is NaN where rounding would decide it."""
+        return self._spread(self._flat_law()[1], 0)

@@ -1,0 +1,71 @@
+"""A distribution over subsets, seen as one over index vectors."""
+
+from typing import TYPE_CHECKING, Any
+
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
+
+from ..kernels import checks
+from .supports import IndexVectors
+
+if TYPE_CHECKING:
+    from .gdpp import GDPP
+
+
+class Indexed(Distribution):
+    """What ``d.indexed(width)`` returns: the law of ``d`` over index vectors padded with -1.
+
+    Nothing here has the length N. Vectors are read as sets, so their order does not matter, and
+    draws come sorted. ``base_dist`` is ``d``.
+
+    >>> from dppdist import KDPP
+    >>> d = KDPP([[2, 1, 0], [1, 2, 1], [0, 1, 2]], 2)
+    >>> bool(d.indexed().log_prob([2, 0]) == d.log_prob([1, 0, 1]))
+    True
+    """
+
+    arg_constraints = {"base_dist": constraints.dependent}
+    pytree_data_fields = ("base_dist",)
+
+    def __init__(self, base_dist: "GDPP", width: int | None = None) -> None:
+        self.base_dist = base_dist
+        width = base_dist.max_size if width is None else checks.as_count(width, "width", least=1)
+        if width < base_dist._min_size:
+            raise ValueError(f"width = {width} is below the least size, {base_dist._min_size}.")
+        # A draw that fails needs one place in which to show it.
+        super().__init__(base_dist.batch_shape, (max(width, 1),))
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> IndexVectors:
+        masks = self.base_dist.support
+        return IndexVectors(masks.num_items, masks.min_size, masks.max_size)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.base_dist._sampler().sample(key, self.shape(tuple(sample_shape)), masks=False)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return self.base_dist._log_prob(self.support.read(value))
+
+    @property
+    def log_normalizer(self) -> Array:
+        return self.base_dist.log_normalizer
+
+    @property
+    def size_probs(self) -> Array:
+        return self.base_dist.size_probs
+
+    def inclusion_prob(self, include: ArrayLike, exclude: ArrayLike = ()) -> Array:
+        return self.base_dist.inclusion_prob(include, exclude)
+
+    def log_inclusion_prob(self, include: ArrayLike, exclude: ArrayLike = ()) -> Array:
+        return self.base_dist.log_inclusion_prob(include, exclude)
+
+    def __getitem__(self, index: Any) -> "Indexed":
+        return Indexed(self.base_dist[index], self.event_shape[0])
+
+
+@promote_batch_shape.register
+def _promote(d: Indexed) -> Indexed:
+    return Indexed(promote_batch_shape(d.base_dist), d.event_shape[0])

@@ -1,0 +1,143 @@
+"""Inclusion probabilities. A ``factor`` of length one serves all sizes, as in a DPP."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._numerics.batching import align, over_batch
+from .._numerics.minors import padded_minors
+from .._numerics.polynomials import elementary_symmetric
+from .._numerics.primitives import floats, with_rule
+from .._numerics.sets import Sets, first_places, host_indices, pack, to_masks
+from .._numerics.spectra import Need
+from .._numerics.tracing import compiled, eagerly, is_concrete
+from .._numerics.wide import Wide
+from ..kernels import checks
+from ..kernels.algebra import WithQuality
+from ..kernels.conditioned import Conditioned
+from ..kernels.normalizers import member_cost, member_log_det, member_polynomials, uses_circles
+from ..kernels.structure import Structure
+
+
+def _mass(kernel: Structure, factor: Wide, need: Need, min_size: int, flat: bool) -> Wide:
+    """Σ_S factor(|S|) det L_S, with a last axis of length one."""
+    if flat:
+        return factor.times(Wide.exp(member_log_det(kernel)[0]))
+    table = member_polynomials(kernel, need, min_size, len(factor.mantissa) - 1)
+    return factor.times(table.wide).total()
+
+
+def _by_tilting(kernel: Structure, factor: Wide, need: Need, min_size: int, flat: bool) -> Array:
+    """P(i ∈ S) is the slope of log Z in the log-weight of item i."""
+
+    def log_mass(tilt: Array) -> Array:
+        return _mass(WithQuality(kernel, jnp.exp(tilt / 2)), factor, need, min_size, flat).log()[0]
+
+    return jax.grad(log_mass)(jnp.zeros(kernel.num_items))
+
+
+def _spectral_rates(kernel: Structure, factor: Wide, need: Need, flat: bool) -> Array:
+    """P(i ∈ S) = Σ_n U_in² λ_n ∂log Z / ∂λ_n."""
+    kernel = kernel._decompose(need)
+    values, noise = kernel._eigenvalues()
+
+    def log_mass(values: Array) -> Array:
+        table = elementary_symmetric(values, noise, len(factor.mantissa) - 1)
+        return factor.times(table.wide).total().log()[0]
+
+    chances = values / (1 + values) if flat else values * jax.grad(log_mass)(values)
+    for vectors in kernel._eigenvectors():  # contract one Kronecker factor, and move it last
+        chances = (vectors**2 @ chances.reshape(vectors.shape[1], -1)).T
+    return chances.ravel()
+
+
+def _by_spectrum(kernel: Structure, factor: Wide, need: Need, min_size: int, flat: bool) -> Array:
+    # Eigenvectors have no derivative at ties, and tilting needs none.
+    tilted = functools.partial(_by_tilting, min_size=min_size, flat=flat)
+    return with_rule(
+        functools.partial(_spectral_rates, flat=flat),
+        lambda _, args, slopes: jax.jvp(tilted, args, slopes)[1],
+        (kernel, factor, need),
+        floats(kernel.num_items),
+    )
+
+
+@compiled
+def item_rates(
+    kernel: Structure, factor: Wide, need: Need, whole: Array, *, min_size: int, flat: bool
+) -> Array:
+    """P(i ∈ S) for every item and every member of the batch; NaN unless the law is ``whole``."""
+    tilt = uses_circles(kernel) or (flat and not kernel._cheap_spectrum)
+    rates = over_batch(
+        lambda one: (_by_tilting if tilt else _by_spectrum)(*one, need, min_size, flat),
+        (kernel, factor),
+        kernel._batch_ndim,
+        member_cost(kernel, factor.mantissa.shape[-1]),
+    )
+    return jnp.where(whole[..., None], rates, jnp.nan)
+
+
+def _as_mask(items: Any, num_items: int, name: str) -> tuple[Any, Any, int]:
+    """Item numbers or a boolean mask, as a mask, whether it is valid, and its most items."""
+    if not isinstance(items, set | frozenset) and checks.as_array(items, name).dtype == bool:
+        mask = checks.as_mask(items, num_items, name)
+        return mask, np.ones(mask.shape[:-1], bool), num_items
+    indices = checks.as_indices(items, num_items, name)
+    with eagerly(indices):
+        mask = to_masks(jnp.asarray(indices), num_items) > 0
+        return mask, (indices >= 0).all(-1), indices.shape[-1]
+
+
+def read_query(include: Any, exclude: Any, num_items: int, max_size: int) -> tuple[Any, ...]:
+    """The ``query`` of `inclusion`."""
+    inside, valid_inside, most = _as_mask(include, num_items, "include")
+    outside, valid_outside, _ = _as_mask(exclude, num_items, "exclude")
+    width = min(most, max_size)
+    if is_concrete(inside):
+        indices = host_indices(Sets(np.asarray(inside).reshape(-1, num_items)))[:, :width]
+    else:
+        indices = first_places(pack(inside.reshape(-1, num_items)), width).T
+    indices = indices.reshape(*inside.shape[:-1], indices.shape[-1])
+    (indices, inside, valid_inside), (outside, valid_outside) = align(
+        include=((indices, inside, valid_inside), inside.ndim - 1),
+        exclude=((outside, valid_outside), outside.ndim - 1),
+    )
+    return indices, inside, outside, valid_inside & valid_outside
+
+
+@compiled
+def inclusion(
+    law: tuple[Structure, Wide, Array],
+    query: tuple[Array, Array, Array, Array],
+    need: Need,
+    *,
+    flat: bool,
+) -> Wide:
+    """P(A ⊆ S, B ∩ S = ∅) = det L_A · Σ_k factor(k + |A|) e_k(Ω), with Ω on the other items.
+
+    ``law`` is a kernel, its factors and whether they are whole. ``query`` is A as index vectors,
+    A and B as masks, and whether they are valid.
+    """
+
+    def probability(one: Any) -> Wide:
+        (kernel, factor, whole), (indices, include, exclude, valid) = one
+        size = jnp.sum(indices >= 0)
+        valid = valid & whole & (size == include.sum()) & ~jnp.any(include & exclude)
+        minor = padded_minors(kernel, indices[:, None], None)
+        if not flat:
+            factor = jax.tree.map(
+                lambda x: x.at[size + jnp.arange(len(x))].get(mode="fill", fill_value=0), factor
+            )
+        rest = Conditioned(kernel, indices) if len(indices) else kernel
+        rest = WithQuality(rest, (~include & ~exclude).astype(float))
+        mantissa, log_scale = _mass(rest, factor, need, 0, flat).times(Wide.exp(minor))
+        return Wide(jnp.where(valid, mantissa[0], 0.0), jnp.where(valid, log_scale[0], 0.0))
+
+    kernel, factor, _ = law
+    parts = align(distribution=(law, kernel._batch_ndim), items=(query, query[-1].ndim))
+    cost = member_cost(WithQuality(kernel, query[1]), factor.mantissa.shape[-1])
+    return over_batch(probability, parts, parts[1][-1].ndim, cost)

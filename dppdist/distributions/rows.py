@@ -1,0 +1,90 @@
+"""Which member of the parameters' batch each member of a distribution's batch is.
+
+The two are the same until ``d[index]``. After it, many rows share a few normalizers.
+"""
+
+import math
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._numerics.tracing import eagerly, is_concrete
+from .supports import namespace
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
+class Rows(eqx.Module):
+    """``cells`` are flat indices into the table, the batch of parameters; -1 is a bad index.
+
+    NumPyro's ``scan`` stacks new axes before those of the cells and of the table alike. Only the
+    last ``ndim`` axes of the cells are their own.
+    """
+
+    cells: Array | None = None
+    ndim: int = eqx.field(static=True, default=0)
+
+    @staticmethod
+    def of(cells: Any) -> "Rows":
+        with eagerly(cells):
+            return Rows(jnp.asarray(cells), np.ndim(cells))
+
+    def shape(self, table: Shape) -> Shape:
+        return table if self.cells is None else self.cells.shape
+
+    def owners(self, shape: Shape, table: Shape) -> Any:
+        """Each row's flat index into a part of the table that has the given shape."""
+        owners = np.arange(math.prod(shape)).reshape(shape)
+        if self.cells is None:
+            return owners
+        xp = namespace(self.cells)
+        stacked = self.cells.ndim - self.ndim
+        count = math.prod(table[:stacked])
+        owners = np.broadcast_to(owners, table).reshape(count, math.prod(table[stacked:]))
+        cells = xp.asarray(self.cells).reshape(count, self.cells.size // count)
+        found = xp.take_along_axis(xp.asarray(owners), cells, axis=1)
+        return xp.where(cells < 0, -1, found).reshape(self.cells.shape)
+
+    def select(self, index: Any, table: Shape) -> "Rows":
+        owners = self.owners(table, table)
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(
+            namespace(part).asarray(part)
+            if isinstance(part, list) or hasattr(part, "shape")
+            else part
+            for part in parts
+        )
+        if not is_concrete(owners, parts):
+            return Rows.of(jnp.asarray(owners).at[parts].get(mode="fill", fill_value=-1))
+        try:
+            return Rows.of(owners[parts])
+        except IndexError as error:
+            raise IndexError(f"Cannot index a batch of shape {owners.shape}: {error}") from None
+
+    def gather(self, tree: T, table: Shape) -> T:
+        """A tree with the table's batch axes, as one with the rows'. Shared leaves stay shared."""
+        if self.cells is None:
+            return tree
+        ndim = self.cells.ndim
+
+        def gather(leaf: Array) -> Array:
+            shape, event = leaf.shape[: len(table)], leaf.shape[len(table) :]
+            if math.prod(shape) == 1:
+                return leaf.reshape((1,) * ndim + event)
+            return leaf.reshape(math.prod(shape), *event)[self.owners(shape, table)]
+
+        return jax.tree.map(gather, tree)
+
+    def spread(self, values: Array, event_ndim: int, table: Shape) -> Array:
+        """Results for the table, as one for each row: NaN, or false, for a bad index."""
+        event = values.shape[values.ndim - event_ndim :]
+        values = jnp.broadcast_to(self.gather(values, table), self.shape(table) + event)
+        if self.cells is None:
+            return values
+        bad = self.cells.reshape(self.cells.shape + (1,) * event_ndim) < 0
+        return jnp.where(bad, False if values.dtype == bool else jnp.nan, values)

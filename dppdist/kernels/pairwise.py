@@ -1,0 +1,139 @@
+"""Kernels given by a user's code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._numerics.batching import Position, member, pad_batch, pick
+from .._numerics.tracing import eagerly
+from . import checks
+from .base import Kernel
+from .structure import Structure
+
+
+def _promoted(value: Any, name: str = "A parameter of the kernel") -> Array:
+    """Floats in double precision. Integers stay, since they may be indices."""
+    array = checks.as_array(value, name)
+    if array.dtype.kind not in "biu":
+        return checks.as_floats(value, name)
+    with eagerly(array):
+        return jnp.array(array)
+
+
+def _evaluate(static: Any, parameters: Any, x: Array, y: Array) -> Array:
+    return eqx.combine(parameters, static)(x, y)
+
+
+def _real_entries(entries: Array, shape: tuple[int, ...], source: str) -> Array:
+    entries = checks.as_array(entries, f"The result of {source}")
+    if entries.shape != shape:
+        raise ValueError(f"{source} must return shape {shape}, but returned {entries.shape}.")
+    return jnp.asarray(entries, float)
+
+
+class Pairwise(Structure):
+    """L_ij = fn(x_i, x_j), for ``points`` of shape (..., N, D), or (N,) for scalar x.
+
+    ``fn`` is a JAX function, such as a tinygp kernel's ``evaluate``. It may close over
+    parameters, and gradients reach them.
+
+    >>> Pairwise(jnp.minimum, [1.0, 3.0]).to_dense().tolist()
+    [[1.0, 1.0], [1.0, 3.0]]
+    """
+
+    points: Array
+    _constants: list[Array]
+    _program: Any = eqx.field(static=True)
+    _point_shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, fn: Callable[[Array, Array], ArrayLike], points: ArrayLike) -> None:
+        if not callable(fn):
+            raise ValueError(f"fn must be a function of two points, but is a {type(fn).__name__}.")
+        points = _promoted(points, "points")
+        if points.ndim == 0 or 0 in points.shape[-2:]:
+            raise ValueError(f"points must have shape (..., N, D) or (N,), not {points.shape}.")
+        self._point_shape = points.shape[-1:] if points.ndim > 1 else ()
+        with eagerly(points):
+            self.points = points if points.ndim > 1 else points[:, None]
+
+        # Tracing lifts whatever fn closes over into leaves, where jit, grad and scan can see it.
+        parameters, static = eqx.partition(fn, lambda x: eqx.is_array(x) or isinstance(x, float))
+        parameters = jax.tree.map(_promoted, parameters)
+        point = jax.ShapeDtypeStruct(self._point_shape, points.dtype)
+        traced = jax.make_jaxpr(_evaluate, static_argnums=0)(static, parameters, point, point)
+        self._program = traced.jaxpr
+        with eagerly():
+            closed = [x if isinstance(x, jax.Array) else jnp.array(x) for x in traced.consts]
+        self._constants = pad_batch(closed + jax.tree.leaves(parameters), self._batch_ndim)
+
+    @property
+    def num_items(self) -> int:
+        return self.points.shape[-2]
+
+    @property
+    def _batch_ndim(self) -> int:
+        return self.points.ndim - 2
+
+    @property
+    def _trusted(self) -> bool:
+        return False
+
+    @property
+    def _item_cost(self) -> int:
+        return self.points.shape[-1]
+
+    def _block(self, at: Position, rows: Array, cols: Array) -> Array:
+        constants, closed = member(self._constants, at), len(self._program.constvars)
+
+        def entry(x: Array, y: Array) -> Array:
+            pair = x.reshape(self._point_shape), y.reshape(self._point_shape)
+            results = jax.core.eval_jaxpr(
+                self._program, constants[:closed], *constants[closed:], *pair
+            )
+            return _real_entries(jnp.squeeze(jnp.asarray(results)), (), "fn")
+
+        x, y = pick(self.points, at, rows), pick(self.points, at, cols)
+        return jax.vmap(jax.vmap(entry, (None, 0)), (0, None))(x, y)
+
+
+class Custom(Structure):
+    """A user's subclass of `Kernel`, which need not know of batch axes."""
+
+    kernel: Kernel
+    _batch: Array  # carries the batch axes, which the kernel's own fields do not reveal
+    _sizes: tuple[int, int] = eqx.field(static=True)
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = jax.tree.map(_promoted, kernel)
+        self._batch = _promoted(np.zeros(kernel.batch_shape))
+        self._sizes = int(kernel.num_items), int(kernel.max_rank)
+
+    @property
+    def num_items(self) -> int:
+        return self._sizes[0]
+
+    @property
+    def max_rank(self) -> int:
+        return self._sizes[1]
+
+    @property
+    def eps(self) -> float:
+        return self.kernel.eps
+
+    @property
+    def _batch_ndim(self) -> int:
+        return self._batch.ndim
+
+    @property
+    def _trusted(self) -> bool:
+        return False
+
+    def _block(self, at: Position, rows: Array, cols: Array) -> Array:
+        entries = member(self.kernel, at).block(rows, cols)
+        return _real_entries(entries, (len(rows), len(cols)), "block(rows, cols)")

@@ -1,0 +1,124 @@
+"""What the library asks of a kernel, and the answers that hold for any structure."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._numerics.batching import Position, batch_shape, over_batch
+from .._numerics.spectra import Need
+from .._numerics.tracing import compiled
+from .base import Kernel
+from .checks import require_dense_fits
+
+SpectralFunction = Callable[[Array], Array]
+Items = Array | slice
+ALL = slice(None)
+
+
+class Form(NamedTuple):
+    """Says that L = B Bᵀ + diag(D), with ``width`` columns in B, and whether there is a D."""
+
+    width: int
+    diagonal: bool
+
+
+class Structure(Kernel):
+    """A kernel whose leaves all carry the batch axes, and which knows its own shortcuts.
+
+    `_block` and `_decompose` see the batch. Other private methods see one member of it.
+    """
+
+    @property
+    @abc.abstractmethod
+    def _batch_ndim(self) -> int: ...
+
+    @abc.abstractmethod
+    def _block(self, at: Position, rows: Array, cols: Array) -> Array:
+        """The entries of the batch's member ``at``."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return batch_shape(self, self._batch_ndim)
+
+    def block(self, rows: Array, cols: Array) -> Array:
+        return _blocks(self, jnp.asarray(rows), jnp.asarray(cols))
+
+    @property
+    def _parts(self) -> tuple["Structure", ...]:
+        """The kernels that this one is made from."""
+        return ()
+
+    @property
+    def eps(self) -> float:
+        return max((part.eps for part in self._parts), default=super().eps)
+
+    @property
+    def _trusted(self) -> bool:
+        """Whether L is known to be symmetric and positive semidefinite."""
+        return all(part._trusted for part in self._parts)
+
+    @property
+    def _item_cost(self) -> int:
+        """The numbers that `_block` reads for each item."""
+        return sum(part._item_cost for part in self._parts)
+
+    def _dense(self) -> Array:
+        require_dense_fits(self.num_items)
+        items = jnp.arange(self.num_items)
+        return self._block((), items, items)
+
+    def _diagonal(self) -> Array:
+        items = jnp.arange(self.num_items)[:, None]
+        return jax.vmap(lambda item: self._block((), item, item)[0, 0])(items)
+
+    @property
+    def _form(self) -> Form | None:
+        return None
+
+    def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
+        """The rows of B and D for some items, where there is a `_form`."""
+        raise NotImplementedError
+
+    @property
+    def _stored(self) -> bool:
+        """Whether the spectrum is at hand. The three methods below need that."""
+        return False
+
+    def _eigenvalues(self) -> tuple[Array, Array]:
+        """The eigenvalues, with their first derivatives, and the rounding error of each."""
+        raise NotImplementedError
+
+    def _eigenvectors(self) -> tuple[Array, ...]:
+        """Matrices whose Kronecker product holds the eigenvectors."""
+        raise NotImplementedError
+
+    def _curvature(self, function: SpectralFunction) -> Array:
+        """What the turning of the eigenvectors adds to a function of the eigenvalues."""
+        raise NotImplementedError
+
+    @property
+    def _cheap_spectrum(self) -> bool:
+        """Whether the spectrum costs less than a Cholesky factor."""
+        return self._stored
+
+    @property
+    def _spectrum_cost(self) -> int:
+        """The numbers that a decomposition of one member holds."""
+        form = self._form
+        thin = form is not None and not form.diagonal
+        return self.num_items * (self.max_rank if thin else self.num_items)
+
+    def _decompose(self, need: Need) -> "Structure":
+        """The same kernel, `_stored`."""
+        from .decomposed import decompose  # a structure itself, so it cannot be imported above
+
+        return self if self._stored else decompose(self, need)
+
+
+@compiled
+def _blocks(kernel: Structure, rows: Array, cols: Array) -> Array:
+    return over_batch(lambda one: one._block((), rows, cols), kernel, kernel._batch_ndim)
