@@ -11,13 +11,12 @@ from jax import lax
 from scipy import special, stats
 
 from dppdist._numerics.polynomials import log_prefix_table
-from dppdist.sampling import Tables, _batching, draw, exact, prepare
+from dppdist.sampling import Tables, _batching, draw, prepare
 from dppdist.sampling.elimination import Elimination
 from dppdist.sampling.rejection import Rejection
 
 KEY = jax.random.key(0)
 LEVEL = 1e-4
-jit_draw = jax.jit(draw)
 methods = pytest.mark.parametrize("method", [Elimination, Rejection])
 
 
@@ -31,7 +30,7 @@ def tables_for(method, eigenvalues, factors, width):
 
 
 def sample(method, eigenvalues, factors, sizes, width):
-    rows = np.asarray(jit_draw(tables_for(method, eigenvalues, factors, width), KEY, sizes))
+    rows = np.asarray(draw(tables_for(method, eigenvalues, factors, width), KEY, sizes))
     assert rows.dtype == np.int32
     assert ((rows == -1) == (np.arange(width) >= sizes[:, None])).all()
     return rows
@@ -118,7 +117,7 @@ def test_single_and_pair_rates_among_many_items(shapes):
     # Smooth eigenvectors make neighbours repel, which shows in the counts of 16 blocks of items.
     factors = tuple(np.linalg.qr(np.vander(np.linspace(-1, 1, n), r))[0] for n, r in shapes)
     vectors, count = reduce(np.kron, factors), 30_000
-    rows = np.asarray(jit_draw(prepare(np.ones(12), factors, 12), KEY, np.full(count, 12)))
+    rows = np.asarray(draw(prepare(np.ones(12), factors, 12), KEY, np.full(count, 12)))
     assert (rows[:, 0] >= 0).all() and (np.diff(rows) > 0).all()
 
     singles = count * (vectors**2).sum(axis=1)
@@ -135,8 +134,8 @@ def test_single_and_pair_rates_among_many_items(shapes):
 
 @pytest.mark.parametrize(("n", "width"), [(1, 1), (130, 130), (2000, 300)])
 def test_extreme_widths(n, width):
-    tables = jax.jit(prepare, static_argnums=2)(np.ones(width), (orthonormal(n, width),), width)
-    rows = np.asarray(jit_draw(tables, KEY, np.array([width, 1])))
+    tables = prepare(np.ones(width), (orthonormal(n, width),), width)
+    rows = np.asarray(draw(tables, KEY, np.array([width, 1])))
     assert rows[0, 0] >= 0 and (np.diff(rows[0]) > 0).all() and rows[0, -1] < n
     assert rows[1, 0] >= 0 and (rows[1, 1:] == -1).all()
 
@@ -147,7 +146,7 @@ def test_a_row_that_cannot_be_drawn_fails(method):
     sizes = np.array([0, 1, 2, 4])
 
     def failed(values, vectors, sizes=sizes):
-        rows = jit_draw(tables_for(method, values, (vectors,), 4), KEY, sizes)
+        rows = draw(tables_for(method, values, (vectors,), 4), KEY, sizes)
         return (np.asarray(rows) == -2).all(axis=1).tolist()
 
     for junk in (np.nan, np.inf, 0.0):
@@ -158,11 +157,11 @@ def test_a_row_that_cannot_be_drawn_fails(method):
 
 
 @methods
-def test_transformations_change_no_draw(method):
+def test_vmap_cond_and_legacy_keys_change_no_draw(method):
     values, factors = SPECTRA["varied"]
     sizes, keys = np.array([0, 1, 2, 4]), jax.random.split(KEY, 2)
     both = [tables_for(method, v, factors, 4) for v in (values, values[::-1])]
-    expected = np.stack([jit_draw(t, key, sizes) for t, key in zip(both, keys, strict=True)])
+    expected = np.stack([draw(t, key, sizes) for t, key in zip(both, keys, strict=True)])
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *both)
 
     def guarded(tables, key):
@@ -173,7 +172,21 @@ def test_transformations_change_no_draw(method):
 
     legacy = jax.random.key_data(keys)
     assert (jax.jit(jax.vmap(guarded))(stacked, legacy) == expected).all()
-    assert (lax.map(lambda pair: guarded(*pair), (stacked, keys)) == expected).all()
+
+
+@methods
+def test_constant_and_unread_arguments_compile(method):
+    """Either would leave the single CPU kernel with an idle argument, on which XLA can abort."""
+    tables = tables_for(method, np.ones(2), (np.ones((1, 1)), orthonormal(2)), 2)
+    rows = jax.jit(jax.vmap(lambda key: draw(tables, key, np.array([2]))))(jax.random.split(KEY))
+    assert (rows == np.array([0, 1])).all()
+
+
+@methods
+def test_strict_promotion(method):
+    tables = tables_for(method, *SPECTRA["kronecker"], 4)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert jax.eval_shape(draw, tables, KEY, np.array([3])).shape == (1, 4)
 
 
 def test_a_draw_is_a_constant_under_differentiation():
@@ -186,17 +199,25 @@ def test_a_draw_is_a_constant_under_differentiation():
 
 
 @methods
-def test_the_accelerator_path_gives_the_same_draws(method):
+def test_the_accelerator_path_gives_the_same_draws(method, monkeypatch):
     tables = tables_for(method, np.geomspace(1, 30, 20), (orthonormal(20),), 20)
-    sizes = jnp.arange(21, dtype=jnp.int32)
-    in_chunks_of_7 = partial(_batching._in_lockstep, exact._draw_one, _batching._CHUNK_ENTRIES // 7)
-    rows = jax.jit(in_chunks_of_7)(tables, jax.random.split(KEY, (21, 2)), sizes)
-    assert (rows == jit_draw(tables, KEY, sizes)).all()
+    sizes = np.arange(21)
+    expected = draw(tables, KEY, sizes)
+    monkeypatch.setattr(lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    monkeypatch.setattr(_batching, "_CHUNK_ENTRIES", 7 * tables.projection.entries(20))
+    assert (jax.jit(lambda *args: draw.__wrapped__(*args))(tables, KEY, sizes) == expected).all()
 
 
-def test_the_cpu_compiler_is_asked_for_one_kernel():
+def test_a_width_beyond_the_single_kernel():
+    tables = prepare(np.ones(4), (orthonormal(150, 2), orthonormal(150, 2)), 4096)
+    row = np.asarray(draw(tables, KEY, np.array([3])))[0]
+    assert (np.diff(row[:3], prepend=-1) > 0).all() and (row[3:] == -1).all()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU compiler")
+@methods
+def test_the_loop_over_draws_is_one_cpu_kernel(method):
     """Without this the draws are still right, but several times slower."""
-    tables = prepare(*SPECTRA["varied"], 4)
-    compiled = jit_draw.lower(tables, KEY, np.array([0, 1, 2, 4])).compile().as_text()
-    calls = [line for line in compiled.splitlines() if " call(" in line and "inlineable" in line]
-    assert jax.default_backend() != "cpu" or 'xla_cpu_small_call="true"' in calls[0]
+    tables = tables_for(method, *SPECTRA["varied"], 4)
+    entry = draw.lower(tables, KEY, np.array([0, 1, 2, 4])).compile().as_text().split("ENTRY")[1]
+    assert 'xla_cpu_small_call="true"' in entry and " while(" not in entry

@@ -27,6 +27,16 @@ def insert(items: Array, item: Array) -> Array:
     return jnp.maximum(jnp.pad(items[:-1], (1, 0)), jnp.minimum(items, item.astype(items.dtype)))
 
 
+def random_index(uniform: Array, count: Array) -> Array:
+    """An integer below `count`, from a uniform number in [0, 1)."""
+    return (uniform * count.astype(float)).astype(count.dtype)
+
+
+def positions(vector: Array) -> Array:
+    """0, 1, ..., as many as `vector` has entries."""
+    return jnp.arange(len(vector), dtype=jnp.int32)
+
+
 def pad_to_lanes(array: Array) -> Array:
     """Extend the last axis with zeros to a multiple of `LANES`."""
     return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % LANES)])

@@ -2,56 +2,61 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import jax
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
-
-Shared = TypeVar("Shared")
-DrawOne = Callable[[Shared, Array, Array], Array]
 
 _CHUNK_ENTRIES = 2**25
+# Larger operations hide the cost of their dispatch, and XLA may hand them to a library.
+_MAX_KERNEL_ENTRIES = 2**20
 
 
-def _in_one_kernel(draw_one: DrawOne[Shared], shared: Shared, keys: Array, sizes: Array) -> Array:
-    """One draw after another, so that each stays in cache and stops as soon as it is done.
+def _as_one_kernel(function: Callable[..., Array], *operands: Any) -> Array:
+    """`function(*operands)`, compiled to one native CPU function.
 
-    XLA's CPU runtime dispatches every operation apart, at a cost above that of the operations
-    here. The attributes, which XLA itself puts on small loops, make it compile the whole call
-    to one native function. They change the speed only, but such a function cannot hold a sort,
-    a scatter or a LAPACK call.
+    Dispatching small operations one by one makes a draw 4 to 10 times slower. From jax 0.12 on,
+    XLA merges such loops by itself; before, it takes the attributes below to make it do so. They
+    change no result, but `function` must not sort, scatter or call a library such as LAPACK.
     """
+    if jax.__version_info__ >= (0, 12):
+        return function(*operands)
 
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    # jax 0.10 aborts on such a function if it has an argument that it does not read. So the
+    # barriers keep constants from being moved inside, and it returns an entry of each argument.
     @jax.jit
-    def loop(shared: Shared, keys: Array, sizes: Array) -> Array:
-        return lax.map(lambda row: draw_one(shared, *row), (keys, sizes))
+    def kernel(operands: Any) -> tuple[Array, list[Array]]:
+        return function(*operands), [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(operands)]
 
-    @sequential_vmap
-    def kernel(shared: Shared, keys: Array, sizes: Array) -> Array:
-        rows = loop(shared, keys, sizes)
-        return set_xla_metadata(rows, xla_cpu_small_call="true", inlineable="false")
-
-    return kernel(shared, keys, sizes)
+    result, entries = kernel(lax.optimization_barrier(operands))
+    result = set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    return lax.optimization_barrier((result, entries))[0]
 
 
-def _in_lockstep(
-    draw_one: DrawOne[Shared], entries: int, shared: Shared, keys: Array, sizes: Array
-) -> Array:
-    """Many draws at a time, as an accelerator needs, in equal chunks of bounded memory."""
-    chunk = min(max(_CHUNK_ENTRIES // entries, 1), len(sizes))
-    return lax.map(lambda row: draw_one(shared, *row), (keys, sizes), batch_size=chunk)
+def _is_partitioned(*operands: Any) -> bool:
+    """Whether XLA may add communication between devices, which one kernel cannot hold."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(operands))
+    return any(mesh.auto_axes or mesh.explicit_axes for mesh in meshes)
 
 
 def map_draws(
-    draw_one: DrawOne[Shared], shared: Shared, keys: Array, sizes: Array, entries: int
+    draw_one: Callable[..., Array], shared: Any, keys: Array, sizes: Array, entries: int
 ) -> Array:
-    """Stack `draw_one(shared, keys[b], sizes[b])`; one draw works on `entries` numbers."""
+    """Stack `draw_one(shared, keys[b], sizes[b])`; one draw works on `entries` numbers.
+
+    A CPU makes one draw after another, also under `vmap`: each stays in cache, and stops as soon
+    as it is done. An accelerator makes them in lockstep, in chunks of bounded memory.
+    """
+
+    def loop(shared: Any, keys: Array, sizes: Array, chunk: int | None = None) -> Array:
+        return lax.map(lambda row: draw_one(shared, *row), (keys, sizes), batch_size=chunk)
+
+    one_kernel = entries <= _MAX_KERNEL_ENTRIES and not _is_partitioned(shared, keys, sizes)
+    in_turn = partial(_as_one_kernel, loop) if one_kernel else loop
+    in_lockstep = partial(loop, chunk=min(max(_CHUNK_ENTRIES // entries, 1), len(sizes)))
     return lax.platform_dependent(
-        shared,
-        keys,
-        sizes,
-        cpu=partial(_in_one_kernel, draw_one),
-        default=partial(_in_lockstep, draw_one, entries),
+        shared, keys, sizes, cpu=sequential_vmap(in_turn), default=in_lockstep
     )

@@ -13,7 +13,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dppdist.sampling._arrays import EMPTY, LANES, get, insert, pad_to_lanes, put, stages, take
+from dppdist.sampling._arrays import (
+    EMPTY,
+    LANES,
+    get,
+    insert,
+    pad_to_lanes,
+    put,
+    random_index,
+    stages,
+    take,
+)
 
 
 class _State(NamedTuple):
@@ -45,7 +55,7 @@ def _shuffle(values: Array, size: Array, uniforms: Array) -> Array:
     """Fisher-Yates on the first `size` values."""
 
     def swap(i: Array, values: Array) -> Array:
-        j = (get(uniforms, i) * (i + 1)).astype(i.dtype)
+        j = random_index(get(uniforms, i), i + 1)
         return put(put(values, i, get(values, j)), j, get(values, i))
 
     return lax.fori_loop(0, size, swap, values)

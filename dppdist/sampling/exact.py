@@ -1,6 +1,7 @@
 """Exact k-DPP draws: pick k eigenvectors, then draw from the projection DPP that they span."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dppdist._numerics.polynomials import log_prefix_table
-from dppdist.sampling._arrays import get, put, search, take
+from dppdist.sampling._arrays import get, positions, put, search, take
 from dppdist.sampling._batching import map_draws
 from dppdist.sampling.elimination import Elimination
 from dppdist.sampling.rejection import Rejection
@@ -21,6 +22,7 @@ class Tables(NamedTuple):
     projection: Elimination | Rejection
 
 
+@partial(jax.jit, static_argnames="width")
 def prepare(eigenvalues: Array, eigenvectors: tuple[Array, ...], width: int) -> Tables:
     """Tables for draws of up to `width` items, where `width` is a static integer, at least 1.
 
@@ -64,9 +66,10 @@ def _draw_one(tables: Tables, keys: Array, size: Array) -> Array:
     size = jnp.where(feasible, size, 0)
     columns = _pick_eigenvectors(tables.log_prefix, keys[0], size)
     items, valid = tables.projection.draw(keys[1], columns, size)
-    return jnp.where(feasible & valid, jnp.where(jnp.arange(len(items)) < size, items, -1), -2)
+    return jnp.where(feasible & valid, jnp.where(positions(items) < size, items, -1), -2)
 
 
+@jax.jit
 def draw(tables: Tables, key: Array, sizes: Array) -> Array:
     """Independent exact k-DPP draws, one for each k in `sizes`, of shape (B,).
 

@@ -12,7 +12,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dppdist.sampling._arrays import EMPTY, LANES, get, insert, pad_to_lanes, search, stages, take
+from dppdist.sampling._arrays import (
+    EMPTY,
+    LANES,
+    get,
+    insert,
+    pad_to_lanes,
+    positions,
+    random_index,
+    search,
+    stages,
+    take,
+)
 
 _POOL = 16  # proposals made together, so that their cache misses overlap
 # The number of proposals is a coupon collector's: above 64 k with probability under k exp(-64).
@@ -43,7 +54,7 @@ def _drop_direction(basis: Array, left: Array, residual: Array, square_norm: Arr
     """Reflect the direction `basis @ residual` onto the last live column (Householder)."""
     last = get(residual, left - 1)
     norm = jnp.copysign(jnp.sqrt(square_norm), last)
-    normal = jnp.where(jnp.arange(len(residual)) == left - 1, residual + norm, residual)
+    normal = jnp.where(positions(residual) == left - 1, residual + norm, residual)
     return basis - jnp.outer(basis @ normal, normal * (1 / (square_norm + norm * last)))
 
 
@@ -52,7 +63,7 @@ def _screen(pool: _Pool, floor: int, state: _State) -> _State:
 
     def step(state: _State) -> _State:
         used, left, items, basis = state
-        residual = jnp.where(jnp.arange(basis.shape[1]) < left, get(pool.rows, used) @ basis, 0)
+        residual = jnp.where(positions(basis[0]) < left, get(pool.rows, used) @ basis, 0)
         square_norm = (residual**2).reshape(-1, LANES).sum()  # XLA splits a long axis, slowly
 
         def accept() -> _State:
@@ -82,14 +93,14 @@ class Rejection(NamedTuple):
     def _propose(self, key: Array, columns: Array, size: Array) -> _Pool:
         """Draw from |x_i|² / k as a mixture: an eigenvector, then an item in each factor."""
         uniforms = jax.random.uniform(key, (2 + len(self.factors), _POOL))
-        slots = (uniforms[0] * size).astype(size.dtype)
+        slots = random_index(uniforms[0], size)
         parts = jnp.unravel_index(columns, [factor.shape[1] for factor in self.factors])
         items, rows = jnp.zeros_like(slots), jnp.ones((_POOL, len(columns)))
         for factor, cdf, part, u in zip(self.factors, self.cdfs, parts, uniforms[2:], strict=True):
             index = search(cdf, take(part, slots), 1 - u)
             items = items * len(factor) + index
             rows = rows * take(take(factor, index).T, part).T
-        rows = jnp.where(jnp.arange(len(columns)) < size, rows, 0)
+        rows = jnp.where(positions(columns)[None] < size, rows, 0)
         # 1 - u is never 0, so a residual of mere rounding, as of a repeated row, is rejected.
         return _Pool(items, rows, (1 - uniforms[1]) * (rows**2 @ jnp.ones(len(columns))))
 
