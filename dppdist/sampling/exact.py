@@ -32,7 +32,8 @@ def prepare(eigenvalues: Array, eigenvectors: tuple[Array, ...], width: int) -> 
     """
     # A draw has no derivative, and its loops could not be transposed.
     eigenvalues, eigenvectors = lax.stop_gradient((eigenvalues, eigenvectors))
-    factors = tuple(jnp.asarray(factor, float) for factor in eigenvectors)
+    # XLA would fold constant eigenvectors at compile time, which takes 10 s at N = 1000.
+    factors = lax.optimization_barrier(tuple(factor.astype(float) for factor in eigenvectors))
     num_items = math.prod(len(factor) for factor in factors)
     # The two take the same time near this line, measured for widths of 10 to 300.
     method = Elimination if num_items <= 4 * width + 100 else Rejection
