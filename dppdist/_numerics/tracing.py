@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 P = ParamSpec("P")
@@ -22,6 +23,14 @@ def is_concrete(*trees: Any) -> bool:
 def eagerly(*trees: Any) -> AbstractContextManager:
     """A context in which JAX computes at once, even under ``jit``, if ``trees`` are concrete."""
     return jax.core.eval_context() if is_concrete(*trees) else nullcontext()
+
+
+def on_device(array: Any, dtype: Any = None) -> jax.Array:
+    """A JAX array, concrete if the input is. A NumPy array is copied, since it may change later."""
+    with eagerly(array):
+        if isinstance(array, jax.Array):
+            return array if dtype is None else array.astype(dtype)
+        return jax.device_put(np.array(array, dtype))  # jnp.array would compile for each shape
 
 
 def _opaque(leaf: Any) -> Any:

@@ -17,7 +17,7 @@ from .._numerics.batching import align, batch_shape, pad_batch
 from .._numerics.polynomials import Polynomials
 from .._numerics.sets import distinct_rows
 from .._numerics.spectra import Need
-from .._numerics.tracing import eagerly, is_concrete
+from .._numerics.tracing import is_concrete, on_device
 from .._numerics.wide import Wide
 from ..kernels import Kernel, checks
 from ..kernels.algebra import WithQuality
@@ -29,7 +29,7 @@ from .draws import Sampler
 from .indexed import Indexed
 from .likelihood import log_factors, log_minors
 from .rows import Rows
-from .size_law import SizeLaw, is_whole, marginal_law, need_of, weighted_law
+from .size_law import SizeLaw, is_whole, marginal_law, relevant_floor, weighted_law
 from .supports import Masks, Observed, namespace
 
 T = TypeVar("T")
@@ -142,8 +142,7 @@ class GDPP(Distribution):
             # Rows with the same stock share a normalizer.
             stocks = np.asarray(stock).reshape(-1, kernel.num_items)
             first, inverse = distinct_rows(np.packbits(stocks, axis=1))
-            with eagerly():
-                self._stock = pad_batch(jnp.asarray(stocks[first]), len(shape) - 1)
+            self._stock = pad_batch(on_device(stocks[first]), len(shape) - 1)
             self._rows = Rows.of(inverse.reshape(shape))
         super().__init__(shape, (kernel.num_items,), validate_args=validate_args)
 
@@ -174,7 +173,7 @@ class GDPP(Distribution):
 
     @remembered
     def _need(self) -> Need:
-        return need_of(self._weights)
+        return Need(self.max_size, relevant_floor(self._weights))
 
     @remembered
     def _decomposed(self) -> Structure:
@@ -240,8 +239,7 @@ class GDPP(Distribution):
             ) from None
         factors = log_factors(factor, owners, observed.sizes, self.max_size)
         minors = log_minors(ground, self._owners(ground.batch_shape), observed, self.max_size)
-        with eagerly(factors, minors):
-            return jnp.asarray(namespace(factors, minors).broadcast_to(factors + minors, shape))
+        return on_device(namespace(factors, minors).broadcast_to(factors + minors, shape))
 
     @property
     def log_normalizer(self) -> Array:

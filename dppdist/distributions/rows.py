@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._numerics.tracing import eagerly, is_concrete
+from .._numerics.tracing import is_concrete, on_device
 from .supports import namespace
 
 T = TypeVar("T")
@@ -31,8 +31,7 @@ class Rows(eqx.Module):
 
     @staticmethod
     def of(cells: Any) -> "Rows":
-        with eagerly(cells):
-            return Rows(jnp.asarray(cells), np.ndim(cells))
+        return Rows(on_device(cells), np.ndim(cells))
 
     def shape(self, table: Shape) -> Shape:
         return table if self.cells is None else self.cells.shape

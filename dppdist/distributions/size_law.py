@@ -7,7 +7,6 @@ from jax import Array, lax
 
 from .._numerics.polynomials import Polynomials
 from .._numerics.rank import MAX_DOUBT
-from .._numerics.spectra import Need
 from .._numerics.tracing import compiled
 from .._numerics.wide import Wide
 
@@ -20,11 +19,11 @@ class SizeLaw(NamedTuple):
 
 
 @compiled
-def need_of(weights: Wide) -> Need:
+def relevant_floor(weights: Wide) -> Array:
     """An eigenvalue below the least π(k - 1) / π(k) hardly counts in Z, so it may be inexact."""
     logs = lax.stop_gradient(weights.log())
     ratios = jnp.where(logs[..., 1:] == -jnp.inf, jnp.inf, logs[..., :-1] - logs[..., 1:])
-    return Need(logs.shape[-1] - 1, jnp.exp(ratios.min(initial=jnp.inf)))
+    return jnp.exp(ratios.min(initial=jnp.inf))
 
 
 @compiled

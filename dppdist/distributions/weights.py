@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import CategoricalProbs, Delta, Distribution
 
-from .._numerics.tracing import compiled, eagerly, is_concrete
+from .._numerics.tracing import compiled, is_concrete, on_device
 from .._numerics.wide import Wide
 from ..kernels import checks
 from ..kernels.structure import Structure
@@ -53,9 +53,8 @@ def _trimmed(weights: Wide) -> SizeWeights:
     used = np.flatnonzero((mantissa > 0).any(tuple(range(mantissa.ndim - 1))))
     if len(used) == 0:
         return SizeWeights(weights)
-    with eagerly():
-        kept = (jnp.asarray(part[..., : used[-1] + 1]) for part in (mantissa, log_scale))
-        return SizeWeights(Wide(*kept), int(used[0]))
+    kept = (on_device(part[..., : used[-1] + 1]) for part in (mantissa, log_scale))
+    return SizeWeights(Wide(*kept), int(used[0]))
 
 
 def from_size(size: Any, limit: int) -> SizeWeights:
@@ -110,8 +109,7 @@ def from_count(k: Any, kernel: Structure, limit: int) -> SizeWeights:
 
 
 def flat(limit: int) -> SizeWeights:
-    with eagerly():
-        return SizeWeights(Wide(jnp.asarray(np.ones(limit + 1)), jnp.asarray(np.zeros(limit + 1))))
+    return SizeWeights(Wide(on_device(np.ones(limit + 1)), on_device(np.zeros(limit + 1))))
 
 
 def require_mass(weights: Wide, kernel: Structure, available: Array | None) -> None:

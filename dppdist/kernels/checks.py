@@ -15,7 +15,7 @@ from jax import Array
 from .._numerics import rank
 from .._numerics.batching import over_batch
 from .._numerics.determinants import cholesky
-from .._numerics.tracing import compiled, eagerly, is_concrete
+from .._numerics.tracing import compiled, eagerly, is_concrete, on_device
 
 MAX_DENSE = 20_000
 
@@ -71,16 +71,14 @@ def as_floats(value: Any, name: str, shape: str = "") -> Array:
     if is_concrete(array) and not np.isfinite(array).all():
         fault = first_fault(array, ~np.isfinite(array))
         raise ValueError(f"{name} must not hold NaN or infinity, but has {fault}.")
-    with eagerly(array):
-        # A copy of a NumPy array, which its owner may change later.
-        return value.astype(float) if isinstance(value, jax.Array) else jnp.array(array, float)
+    return on_device(value if isinstance(value, jax.Array) else array, float)
 
 
 def precision(value: Any) -> float:
-    """The relative precision of the dtype that a value came in."""
+    """The relative precision of the dtype that a value came in: double, or else single."""
     dtype = as_array(value, "kernel").dtype
-    floating = jnp.issubdtype(dtype, jnp.floating)
-    return max(float(jnp.finfo(dtype).eps), rank.EPS) if floating else rank.EPS
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8
+    return float(np.finfo(np.float32).eps) if narrow else rank.EPS
 
 
 def require_sign(array: Array, name: str, *, strict: bool = False) -> Array:
@@ -209,5 +207,4 @@ def as_mask(value: Any, num_items: int, name: str) -> Array:
     require_length(array, num_items, name)
     if is_concrete(array) and (bad := (array != 0) & (array != 1)).any():
         raise ValueError(f"{name} must hold zeros and ones, but has {first_fault(array, bad)}.")
-    with eagerly(array):
-        return jnp.asarray(array != 0)
+    return on_device(array != 0)

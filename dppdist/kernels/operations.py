@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from .._numerics.batching import align
 from .._numerics.spectra import Need
-from .._numerics.tracing import eagerly
+from .._numerics.tracing import eagerly, on_device
 from . import checks
 from .algebra import Restricted, Ridged, Scaled, Sum, WithQuality
 from .approximation import Approximation, approximate
@@ -67,9 +67,7 @@ def restricted(kernel: Kernel, indices: ArrayLike) -> Structure:
     items = checks.as_indices(indices, kernel.num_items, "indices")
     if items.shape[-1] == 0:
         raise ValueError("indices must hold at least one item.")
-    with eagerly(items):
-        items = jnp.array(items)
-    return Restricted(*_beside(kernel, "indices", items, 1))
+    return Restricted(*_beside(kernel, "indices", on_device(items), 1))
 
 
 def decomposed(kernel: Kernel) -> Structure:

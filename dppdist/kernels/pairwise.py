@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._numerics.batching import Position, member, pad_batch, pick
-from .._numerics.tracing import eagerly
+from .._numerics.tracing import eagerly, on_device
 from . import checks
 from .base import Kernel
 from .structure import Structure
@@ -20,10 +20,7 @@ from .structure import Structure
 def _promoted(value: Any, name: str = "A parameter of the kernel") -> Array:
     """Floats in double precision. Integers stay, since they may be indices."""
     array = checks.as_array(value, name)
-    if array.dtype.kind not in "biu":
-        return checks.as_floats(value, name)
-    with eagerly(array):
-        return jnp.array(array)
+    return on_device(array) if array.dtype.kind in "biu" else checks.as_floats(value, name)
 
 
 def _evaluate(static: Any, parameters: Any, x: Array, y: Array) -> Array:
@@ -68,8 +65,7 @@ class Pairwise(Structure):
         point = jax.ShapeDtypeStruct(self._point_shape, points.dtype)
         traced = jax.make_jaxpr(_evaluate, static_argnums=0)(static, parameters, point, point)
         self._program = traced.jaxpr
-        with eagerly():
-            closed = [x if isinstance(x, jax.Array) else jnp.array(x) for x in traced.consts]
+        closed = [on_device(constant) for constant in traced.consts]
         self._constants = pad_batch(closed + jax.tree.leaves(parameters), self._batch_ndim)
 
     @property

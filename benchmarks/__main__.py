@@ -1,0 +1,36 @@
+"""Run one benchmark, and print its table or its figures."""
+
+import argparse
+import importlib
+import json
+import os
+import platform
+
+import jax
+import pandas as pd
+
+NAMES = ("likelihood", "draws", "scale", "interfaces", "quickstart")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    options = parser.parse_args()
+
+    rows = list(importlib.import_module(f"benchmarks.{options.name}").run())
+    machine = {
+        "device": jax.devices()[0].device_kind,
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+    }
+    if options.json:
+        print(json.dumps({"machine": machine, "rows": rows}, indent=2))
+    else:
+        print(", ".join(f"{name} {value}" for name, value in machine.items()))
+        print(pd.DataFrame(rows).to_string(index=False, na_rep="", float_format="{:.4g}".format))
+
+
+if __name__ == "__main__":
+    main()
