@@ -3,6 +3,8 @@
 Run it with ``python -m dppdist.examples.quickstart``. It writes quickstart.png.
 """
 
+from typing import Any
+
 import arviz as az
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,7 @@ from dppdist import GDPP, encode_long, kernels
 from dppdist.datasets import load_groceries
 
 MAX_SIZE = 8
-CHAINS, WARMUP, DRAWS = 4, 300, 500
+CHAINS, WARMUP, DRAWS = 4, 250, 750
 
 
 def product_kernel(kinds: np.ndarray) -> kernels.Kernel:
@@ -43,6 +45,13 @@ def dpp(kinds: np.ndarray, baskets: np.ndarray) -> None:
     numpyro.deterministic("size_probs", basket.size_probs[1 : MAX_SIZE + 1])
     with numpyro.plate("basket", len(baskets)):
         numpyro.sample("y", basket, obs=baskets)
+
+
+def pointwise_loo(fit: Any, baskets: np.ndarray) -> np.ndarray:
+    """Each basket's leave-one-out log-density. ArviZ is faster if it sees equal baskets once."""
+    _, first, inverse = np.unique(baskets, axis=0, return_index=True, return_inverse=True)
+    loo = az.loo(fit.isel(basket=first), pointwise=True)
+    return np.asarray(loo.loo_i if az.__version__.startswith("0.") else loo.elpd_i)[inverse]
 
 
 def plot_sizes(baskets: np.ndarray, size_probs: dict[str, np.ndarray], path: str) -> None:
@@ -76,7 +85,7 @@ def main() -> None:
             mcmc,
             log_likelihood=True,
             coords={"type": list(types), "product": products, "k": range(1, MAX_SIZE + 1)},
-            dims={"rho": ["type"], "popularity": ["product"], "size": ["k"]},
+            dims={"rho": ["type"], "popularity": ["product"], "size": ["k"], "y": ["basket"]},
         )
         r_hat = az.rhat(fits[name], var_names=["~size_probs"])
         worst = max(float(values.max()) for values in r_hat.data_vars.values())
@@ -90,9 +99,10 @@ def main() -> None:
         print(f"{kind:>12}: {verdict if value > 0.2 else 'not substitutes'} (ρ = {value:.2f})")
     print("Two products of a type share a basket 1 - ρ² times as often as if they were unrelated.\n")
 
-    ranking = az.compare(fits)
-    print(ranking.to_string())
-    print(f"By leave-one-out cross-validation, the {ranking.index[0]} predicts baskets better.")
+    gains = pointwise_loo(fits["GDPP"], baskets) - pointwise_loo(fits["DPP"], baskets)
+    gain, error = gains.sum(), gains.std() * np.sqrt(len(gains))
+    print(f"LOO: the GDPP's expected log predictive density is {gain:+.0f} ± {error:.0f} on the DPP's.")
+    print(f"The {'GDPP' if gain > 0 else 'DPP'} predicts new baskets better.")
 
     size_probs = {
         name: fit.posterior["size_probs"].to_numpy().reshape(-1, MAX_SIZE)

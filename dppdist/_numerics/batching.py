@@ -48,7 +48,8 @@ def align(**parts: tuple[Any, int]) -> list[Any]:
 
 def pick(leaf: Array, at: Position, *index: Any) -> Array:
     """``leaf[at][index]`` as one gather, so that a vectorized ``at`` copies no whole member."""
-    return leaf[(*(i if n > 1 else 0 for i, n in zip(at, leaf.shape, strict=False)), *index)]
+    index = (*(i if n > 1 else 0 for i, n in zip(at, leaf.shape, strict=False)), *index)
+    return jnp.asarray(leaf).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def member(tree: T, at: Position) -> T:

@@ -18,18 +18,31 @@ from .rank import singular_below
 MAX_SWEEP = 32  # above this width LAPACK, one matrix at a time, is faster
 
 
+def _identity(width: int, batch_ndim: int) -> Array:
+    return jnp.eye(width).reshape(width, width, *(1,) * batch_ndim)
+
+
+def _diagonal(matrices: Array) -> Array:
+    """(w, m) from (w, w, m), by a strided slice, which unlike a gather joins other operations."""
+    return lax.slice_in_dim(matrices.reshape(-1, matrices.shape[2]), 0, None, len(matrices) + 1)
+
+
 def sweep(matrices: Array) -> tuple[Array, Array]:
     """The pivots (w, m) and inverses (w, w, m) of symmetric matrices with a diagonal near one."""
     width = len(matrices)
-    eye = jnp.eye(width)
 
-    def step(swept: Array, j: Array) -> tuple[Array, Array]:
-        # Taking one off the pivot makes this rank-one update rewrite row and column j too.
-        pivot, column = swept[j, j], swept[j] - eye[j][:, None]
-        return swept - column[:, None] * (column / pivot), pivot
+    def step(state: tuple[Array, Array, Array], j: Array) -> tuple[tuple, Array]:
+        # Applied one step late, the update reads nothing else of the matrix and is vectorized.
+        swept = state[0] - state[1][:, None] * state[2]
+        row = lax.dynamic_index_in_dim(swept, j, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, j, keepdims=False, allow_negative_indices=False)
+        # Taking one off the pivot makes the rank-one update rewrite row and column j too.
+        row = row - (jnp.arange(width) == j)[:, None]
+        return (swept, row, row / pivot), pivot
 
-    swept, pivots = lax.scan(step, matrices, jnp.arange(width))
-    return pivots, 2 * eye[..., None] - swept
+    nothing = jnp.zeros_like(matrices[0])
+    (swept, row, scaled), pivots = lax.scan(step, (matrices, nothing, nothing), jnp.arange(width))
+    return pivots, 2 * _identity(width, 1) - swept + row[:, None] * scaled
 
 
 @sequential_vmap
@@ -50,7 +63,7 @@ def _factorize(matrix: Array) -> tuple[Array, Array]:
 
 
 def _log_det_and_inverse(matrices: Array, sizes: Array, eps: float) -> tuple[Array, Array]:
-    diagonal = jnp.diagonal(matrices).T
+    diagonal = _diagonal(matrices)
     scale = lax.rsqrt(diagonal)
     unit = matrices * scale[:, None] * scale
     if len(matrices) <= MAX_SWEEP:
@@ -58,7 +71,7 @@ def _log_det_and_inverse(matrices: Array, sizes: Array, eps: float) -> tuple[Arr
     else:
         pivots, inverse = jax.vmap(_factorize, in_axes=-1, out_axes=-1)(unit)
     # 1 / trace of the inverse is the least eigenvalue, or a little under, in any order of items.
-    trace = jnp.trace(inverse) - (len(matrices) - sizes)
+    trace = _diagonal(inverse).sum(0) - (len(matrices) - sizes)
     regular = (pivots > 0).all(0) & (trace * singular_below(eps, sizes) < 1)
     log_det = jnp.log(pivots * diagonal).sum(0)
     inverse = inverse * scale[:, None] * scale
@@ -88,8 +101,7 @@ def invert(matrix: Array, eps: float) -> tuple[Array, Array]:
 
 def pad_with_identity(matrices: Array, present: Array) -> Array:
     """Replace the rows and columns of (w, w, ...) that are not ``present`` (w, ...)."""
-    eye = jnp.eye(len(present)).reshape(matrices.shape[:2] + (1,) * (present.ndim - 1))
-    return jnp.where(present[:, None] & present, matrices, eye)
+    return jnp.where(present[:, None] & present, matrices, _identity(len(present), present.ndim - 1))
 
 
 def log_det_plus_identity(matrix: Array, eps: float) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """log det L_S for many sets S, at a cost that follows the size of each.
 
-A kernel is anything with ``_block(at, rows, cols)`` and ``eps``. Each set belongs to one member of
+A kernel is anything with ``_stacked_blocks`` and ``eps``. Each set belongs to one member of
 the kernel's batch, given by its flat index in ``cells``; None means that there is one member.
 """
 
@@ -15,9 +15,11 @@ from jax import Array, lax
 
 from .batching import WORKSPACE, bounded_map, position
 from .determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity
-from .sets import Sets, count_bits, distinct_rows, first_places, pack
-from .tracing import compiled, eagerly, is_concrete, round_up
+from .primitives import dynamic_sum, floats
+from .sets import Sets, count_bits, first_places, pack
+from .tracing import compiled, is_concrete, round_up, take
 
+_CHUNK_ENTRIES = 8192  # of the matrices that are swept together, so that they stay in cache
 _STEP_COST = 4000  # the overhead of one step of a sweep, in updated entries
 
 
@@ -27,13 +29,10 @@ def padded_minors(kernel: Any, indices: Array, cells: Array | None, margin: floa
     if width == 0 or count == 0:
         return jnp.zeros(count)
 
-    def block(items: Array, cell: Array | None) -> Array:
-        at = position(0 if cell is None else cell, kernel.batch_shape)
-        return kernel._block(at, items, items)
-
     def minors(chunk: tuple[Array, Array | None]) -> Array:
         indices, cells = chunk
-        blocks = jax.vmap(block, in_axes=(1, 0), out_axes=-1)(jnp.maximum(indices, 0), cells)
+        at = position(0 if cells is None else cells, kernel.batch_shape)
+        blocks = kernel._stacked_blocks(at, jnp.maximum(indices, 0))
         present = indices >= 0
         blocks = pad_with_identity(blocks, present)
         return log_det_and_inverse(blocks, present.sum(0), margin * kernel.eps)[0]
@@ -55,11 +54,10 @@ def _in_chunks(rows: Array, steps: int) -> Array:
 
 
 class Plan(NamedTuple):
-    """Concrete sets, with equal ones merged and the rest in buckets of similar size."""
+    """Concrete sets, in buckets of similar size."""
 
     buckets: list[np.ndarray]  # (w, m) index vectors
-    sources: list[np.ndarray]  # (m,): the row that each came from
-    places: np.ndarray  # (M,): each row's place in the buckets laid end to end
+    rows: list[np.ndarray]  # (m,): the row that each came from; one past the last for padding
 
     @property
     def entries(self) -> int:
@@ -81,28 +79,18 @@ def _bucket_widths(sizes: np.ndarray) -> list[int]:
     return best[-1][1]
 
 
-def plan_minors(indices: np.ndarray, cells: Any, coarse: bool) -> Plan:
+def plan_minors(indices: np.ndarray, coarse: bool) -> Plan:
     """Plan for (M, w) index vectors. ``coarse`` pads more, to share more compilations."""
-    if not is_concrete(cells):
-        first = inverse = np.arange(len(indices))
-    else:
-        first, inverse = distinct_rows(
-            indices if cells is None else np.column_stack([indices, cells])
-        )
-    sizes = (indices[first] >= 0).sum(1)
-    plan = Plan([], [], np.zeros(len(first), np.int32))
-    narrower, laid = -1, 0
+    sizes = (indices >= 0).sum(1)
+    plan, narrower = Plan([], []), -1
     for width in _bucket_widths(sizes):
-        members = np.flatnonzero((sizes > narrower) & (sizes <= width))
-        plan.places[members] = laid + np.arange(len(members))
-        count = round_up(len(members), 1 if coarse else 8)
-        bucket = np.full((width, count), -1, np.int32)
-        used = indices[first[members], :width].T
-        bucket[: len(used), : len(members)] = used
-        plan.buckets.append(bucket)
-        plan.sources.append(np.resize(first[members], count))
-        narrower, laid = width, laid + count
-    return plan._replace(places=plan.places[inverse])
+        rows = np.flatnonzero((sizes > narrower) & (sizes <= width)).astype(np.int32)
+        spare = round_up(len(rows), 1 if coarse else 8) - len(rows)
+        used = indices[rows, :width].T
+        plan.buckets.append(np.pad(used, ((0, width - len(used)), (0, spare)), constant_values=-1))
+        plan.rows.append(np.pad(rows, (0, spare), constant_values=len(indices)))
+        narrower = width
+    return plan
 
 
 @compiled
@@ -110,50 +98,64 @@ def _bucket_minors(kernel: Any, indices: Array, cells: Array | None) -> Array:
     return padded_minors(kernel, indices, cells)
 
 
-def planned_minors(kernel: Any, plan: Plan, cells: Any) -> Any:
-    """One minor for each row of the plan."""
-    with eagerly(cells):
-        owners = [None if cells is None else cells[source] for source in plan.sources]
-    parts = [_bucket_minors(kernel, *pair) for pair in zip(plan.buckets, owners, strict=True)]
-    if is_concrete(parts):  # NumPy needs no compilation for each new shape
-        return np.concatenate([np.zeros(0), *parts])[plan.places]
-    return _laid_out(parts, plan.places)
-
-
 @compiled
-def _laid_out(parts: list[Array], places: Array) -> Array:
-    return jnp.concatenate(parts)[places]
+def _add_at(totals: Array, rows: Array, terms: Array) -> Array:
+    return totals.at[rows].add(terms, mode="drop", wrap_negative_indices=False)
+
+
+def add_planned_minors(totals: Any, kernel: Any, plan: Plan, cells: Any) -> Any:
+    """``totals`` plus one minor for each row of the plan."""
+    parts = [
+        _bucket_minors(kernel, bucket, None if cells is None else take(cells, rows % len(cells)))
+        for bucket, rows in zip(plan.buckets, plan.rows, strict=True)
+    ]
+    rows = np.concatenate(plan.rows)
+    if is_concrete(totals, parts):  # NumPy need not compile for each shape
+        return totals + np.bincount(rows, np.concatenate(parts))[: len(totals)]
+    return _add_at(totals, rows, jnp.concatenate(parts))
 
 
 @compiled
 def traced_minors(kernel: Any, sets: Sets, cells: Array | None, *, max_size: int) -> Array:
     """Minors of sets whose sizes are known only at run time. Items past ``max_size`` are ignored.
 
-    The sets are sorted by size and cut into chunks, and each chunk takes the narrowest code that
-    fits it.
+    The sets are sorted by size. Each of a few widths has a loop that takes as many chunks as it
+    needs for the sets that fit no narrower one.
     """
     words = pack(sets.present)
     count, top = len(words), min(max_size, sets.present.shape[1])
+    data = kernel, words, sets.labels, cells
+    # Each step of a gradient adds up an array of the kernel's size, and one of the result's.
+    overhead = count + sum(leaf.size for leaf in jax.tree.leaves(kernel))
+    if count * top**3 <= max(64 * _STEP_COST, 8 * overhead):
+        return _minors_of_rows(data, jnp.arange(count), top)
 
-    def at_width(width: int, rows: Array) -> Array:
-        indices = first_places(words[rows], width)
-        if sets.labels is not None:
-            indices = jnp.where(indices >= 0, sets.labels[rows, indices], -1)
-        return padded_minors(kernel, indices, None if cells is None else cells[rows])
-
-    if count * top**3 <= 64 * _STEP_COST or count == 0:
-        return at_width(top, jnp.arange(count))
     widths = [w for w in (2, 4, 8, 16, 32, 128, 512, 2048) if 1.3 * w < top] + [top]
-    branches = [functools.partial(at_width, width) for width in widths]
-    sizes = count_bits(words).sum(1)
-    keys = jnp.sort(sizes * count + jnp.arange(count))  # one array sorts faster than a pair
+    levels = jnp.sum(count_bits(words).sum(1) > jnp.array(widths[:-1], int)[:, None], axis=0)
+    keys = jnp.sort(levels * count + jnp.arange(count))  # one array sorts faster than a pair
+    edges = jnp.sum(levels < jnp.arange(len(widths) + 1)[:, None], axis=1)
+    minors = jnp.zeros(count)
+    for level, width in enumerate(widths):
+        per_step = min(count, max(_CHUNK_ENTRIES // width**2, 8 * overhead // (width + 4) ** 3, 1))
+        steps = -((edges[level] - edges[level + 1]) // per_step)
+        chunk = functools.partial(_chunk_minors, width=width, per_step=per_step)
+        tree = data, keys % count, edges[level], edges[level + 1]
+        minors += dynamic_sum(chunk, steps, tree, floats(count))
+    return minors
 
-    def chunk_minors(keys: Array) -> Array:
-        level = jnp.sum(keys[-1] // count > jnp.array(widths))
-        return lax.switch(level, branches, keys % count)
 
-    # Each step of the gradient adds up an array of the kernel's size, so a large one takes few.
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(kernel))
-    steps = max(1, min(math.isqrt(count) // 2, count * top**3 // (8 * parameters)))
-    minors = bounded_map(chunk_minors, _in_chunks(keys, steps), WORKSPACE).ravel()[:count]
-    return jnp.zeros(count).at[keys % count].set(minors, unique_indices=True)
+def _minors_of_rows(data: tuple[Any, ...], rows: Array, width: int) -> Array:
+    kernel, words, labels, cells = data
+    indices = first_places(words[rows], width)
+    if labels is not None:
+        indices = jnp.where(indices >= 0, labels[rows, indices], -1)
+    return padded_minors(kernel, indices, None if cells is None else cells[rows])
+
+
+def _chunk_minors(step: Array, tree: tuple[Any, ...], width: int, per_step: int) -> Array:
+    """One chunk of the rows order[start:end], in a vector that is zero for all other rows."""
+    data, order, start, end = tree
+    places = start + step * per_step + jnp.arange(per_step)
+    rows = order.at[places].get(mode="clip")
+    minors = jnp.where(places < end, _minors_of_rows(data, rows, width), 0.0)
+    return jnp.zeros(len(order)).at[rows].add(minors)

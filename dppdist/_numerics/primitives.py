@@ -1,16 +1,18 @@
-"""Two ways to set derivatives that ``jax.custom_jvp`` cannot give.
+"""Three kinds of derivative that ``jax.custom_jvp`` cannot give.
 
 Once a loop has been linearized, JAX drops the custom rules inside it, and a Hessian through
-``scan`` or ``lax.map`` is then silently wrong. A primitive keeps its rule. These two take the
-functions that they stand for as parameters, and carry them through every transformation.
+``scan`` or ``lax.map`` is then silently wrong. A primitive keeps its rule, and can be transposed
+by one. These take the functions that they stand for as parameters, and carry them through every
+transformation.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -93,6 +95,35 @@ def second_order(function: Callable[[Any], Array], tree: Any, like: Array) -> Ar
     )[0]
 
 
+def _add_up(count: Array, *args: Array, function: Function, outputs: Outputs) -> list[Array]:
+    def step(i: Array, totals: list[Array]) -> list[Array]:
+        terms = function(jnp.full_like(count, i), *args)
+        return [total + term for total, term in zip(totals, terms, strict=True)]
+
+    return lax.fori_loop(0, count.max(), step, _zeros(outputs=outputs))
+
+
+_summed = _primitive("summed", _add_up)
+
+
+def dynamic_sum(function: Callable[[Array, Any], Array], count: Array, tree: Any, like: Any) -> Array:
+    """Σ function(i, tree) over i below a traced ``count``; later terms must be zero.
+
+    Unlike a while loop, this has derivatives in reverse mode. They compute each term again.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    return _summed.bind(
+        count,
+        *leaves,
+        function=lambda i, *flat: [function(i, structure.unflatten(flat))],
+        outputs=_outputs([like]),
+    )[0]
+
+
+# Summing, like replacing by zero, commutes with differentiation. So the rules of both primitives
+# apply the same primitive to the derivative of its function.
+
+
 def _of_some(function: Function, args: Sequence[Any], chosen: Sequence[int]) -> Function:
     def partial(*replacements: Array) -> Sequence[Array]:
         replaced = dict(zip(chosen, replacements, strict=True))
@@ -105,8 +136,8 @@ def _refuse(*_: Any) -> Any:
     raise NotImplementedError("A spectrum has derivatives of first and second order only.")
 
 
-def _vanishing_jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, function: Function, order: int, **kw: Any
+def _jvp(
+    primitive: Primitive, primals: Sequence[Array], tangents: Any, *, function: Function, **kw: Any
 ) -> tuple[Sequence[Array], Sequence[Array]]:
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
     count = len(primals)
@@ -116,15 +147,17 @@ def _vanishing_jvp(
         return jax.jvp(_of_some(function, args[:count], moving), point, args[count:])[1]
 
     directions = [tangents[i] for i in moving]
-    value = _vanishing.bind(*primals, function=function, order=order, **kw)
-    if order == 1:
-        final = with_rule(lambda *same: same, _refuse, tuple(primals), tuple(primals))
-        return value, slope(*final, *directions)
-    return value, _vanishing.bind(*primals, *directions, function=slope, order=order - 1, **kw)
+    value = primitive.bind(*primals, function=function, **kw)
+    if primitive is _vanishing:
+        kw["order"] -= 1
+        if kw["order"] == 0:
+            final = with_rule(lambda *same: same, _refuse, tuple(primals), tuple(primals))
+            return value, slope(*final, *directions)
+    return value, primitive.bind(*primals, *directions, function=slope, **kw)
 
 
-def _vanishing_transpose(
-    cotangents: Sequence[Any], *args: Any, function: Function, order: int, **_: Any
+def _transpose(
+    primitive: Primitive, cotangents: Sequence[Any], *args: Any, function: Function, **kw: Any
 ) -> list[Array | None]:
     count = len(args)
     linear = [i for i in range(count) if ad.is_undefined_primal(args[i])]
@@ -137,10 +170,11 @@ def _vanishing_transpose(
         return jax.vjp(partial, *_zeros(outputs=outputs))[1](list(values[len(known) :]))
 
     operands = [*(args[i] for i in known), *map(ad.instantiate_zeros, cotangents)]
-    results = _vanishing.bind(*operands, function=transposed, outputs=outputs, order=order)
+    results = primitive.bind(*operands, function=transposed, **{**kw, "outputs": outputs})
     by_position = dict(zip(linear, results, strict=True))
     return [by_position.get(i) for i in range(count)]
 
 
-ad.primitive_jvps[_vanishing] = _vanishing_jvp
-ad.primitive_transposes[_vanishing] = _vanishing_transpose
+for _each in (_vanishing, _summed):
+    ad.primitive_jvps[_each] = functools.partial(_jvp, _each)
+    ad.primitive_transposes[_each] = functools.partial(_transpose, _each)

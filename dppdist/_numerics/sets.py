@@ -52,20 +52,16 @@ def count_bits(words: Array) -> Array:
 
 def first_places(words: Array, width: int) -> Array:
     """The places of the first ``width`` set bits of (M, words), as (width, M), padded with -1."""
-    counts = count_bits(words).T
-    ends = jnp.cumsum(counts, axis=0)[:, None]
-    wanted = jnp.arange(width, dtype=jnp.int32)[:, None]
-    passed = ends <= wanted
-    word = passed.sum(0, dtype=jnp.int32)
-    skip = wanted - jnp.sum(counts[:, None] * passed, axis=0, dtype=jnp.int32)
-    bits = jnp.take_along_axis(words.T, word, axis=0, mode="clip")
-    place = 32 * word
-    for span in (16, 8, 4, 2, 1):  # bisect the word
-        below = count_bits(bits & ((1 << span) - 1))
-        above = skip >= below
-        bits = jnp.where(above, bits >> span, bits)
-        skip, place = jnp.where(above, skip - below, skip), jnp.where(above, place + span, place)
-    return jnp.where(wanted < ends[-1], place, -1)
+    starts = 32 * jnp.arange(words.shape[1], dtype=jnp.int32)[:, None]
+    end = 32 * words.shape[1]
+
+    # A loop, since XLA would recompute a closed formula for every entry that an index reads.
+    def take_lowest(words: Array, _: None) -> tuple[Array, Array]:
+        lowest = jnp.where(words == 0, end, starts + count_bits(~words & (words - 1)))
+        place = lowest.min(0)
+        return jnp.where(lowest == place, words & (words - 1), words), jnp.where(place < end, place, -1)
+
+    return lax.scan(take_lowest, words.T, length=width)[1]
 
 
 def to_masks(indices: Array, num_items: int) -> Array:

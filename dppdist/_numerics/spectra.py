@@ -85,8 +85,8 @@ def _exact_zeros(values: Array, noise: Array, diagonal: Array) -> tuple[Array, A
     return jnp.where(possible, values, 0.0), jnp.where(possible, noise, 0.0)
 
 
-def matrix_spectrum(matrix: Array, eps: float, need: Need) -> Spectrum:
-    """All N eigenpairs of a positive semidefinite matrix."""
+def matrix_spectrum(matrix: Array, eps: float, need: Need, even: bool) -> Spectrum:
+    """All N eigenpairs of a positive semidefinite matrix, whose diagonal may be known ``even``."""
 
     @sequential_vmap
     def decompose(matrix: Array, need: Need) -> Spectrum:
@@ -99,11 +99,12 @@ def matrix_spectrum(matrix: Array, eps: float, need: Need) -> Spectrum:
             pivoted = pivoted_cholesky(lambda j: matrix[j], diagonal, len(matrix), eps)
             return _by_svd(pivoted.rows.T, pivoted, diagonal, eps)[:3]
 
-        values, noise, vectors = lax.cond(
-            _needs_care(values, diagonal, need),
-            carefully,
-            lambda: (*_exact_zeros(values, noise, diagonal), vectors),
-        )
+        if not even:
+            values, noise, vectors = lax.cond(
+                _needs_care(values, diagonal, need),
+                carefully,
+                lambda: (*_exact_zeros(values, noise, diagonal), vectors),
+            )
         return Spectrum(jnp.where(finite, values, jnp.nan), noise, vectors)
 
     return decompose(*lax.stop_gradient((matrix, need)))

@@ -56,6 +56,18 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+@compiled
+def _take(values: jax.Array, places: jax.Array) -> jax.Array:
+    return values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def take(values: Any, places: Any) -> Any:
+    """values[places]. Concrete arrays go through NumPy, which need not compile for each shape."""
+    if is_concrete(values, places):
+        return np.asarray(values)[places]
+    return _take(values, places.astype(np.int32))
+
+
 def round_up(count: int, steps_per_octave: int) -> int:
     """Round to one of a few sizes, so that data of similar lengths share a compilation."""
     step = max(1, (1 << max(count.bit_length() - 1, 0)) // steps_per_octave)

@@ -27,7 +27,7 @@ from ..kernels.structure import Structure
 from . import marginals, weights
 from .draws import Sampler
 from .indexed import Indexed
-from .likelihood import log_factors, log_minors
+from .likelihood import log_probs
 from .rows import Rows
 from .size_law import SizeLaw, is_whole, marginal_law, relevant_floor, weighted_law
 from .supports import Masks, Observed, namespace
@@ -231,15 +231,14 @@ class GDPP(Distribution):
         factor, ground = self._factor(), self._ground
         owners = self._owners(factor.mantissa.shape[:-1])
         try:
-            shape = np.broadcast_shapes(observed.sizes.shape, self._rows.shape(self._table_shape))
+            np.broadcast_shapes(observed.sizes.shape, owners.shape)
         except ValueError:
             raise ValueError(
                 f"The values have the leading shape {observed.sizes.shape}, which does not "
                 f"broadcast with the batch shape {self.batch_shape}."
             ) from None
-        factors = log_factors(factor, owners, observed.sizes, self.max_size)
-        minors = log_minors(ground, self._owners(ground.batch_shape), observed, self.max_size)
-        return on_device(namespace(factors, minors).broadcast_to(factors + minors, shape))
+        cells = self._owners(ground.batch_shape)
+        return log_probs(ground, cells, factor, owners, observed, self.max_size)
 
     @property
     def log_normalizer(self) -> Array:

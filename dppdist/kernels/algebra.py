@@ -115,6 +115,10 @@ class Ridged(SameEigenvectors):
 class WithQuality(Wrapper):
     quality: Array
 
+    @property
+    def _even(self) -> bool:
+        return False
+
     def _block(self, at: Position, rows: Array, cols: Array) -> Array:
         left, right = pick(self.quality, at, rows), pick(self.quality, at, cols)
         return left[:, None] * right * self.kernel._block(at, rows, cols)

@@ -23,6 +23,10 @@ class Conditioned(Wrapper):
     def _trusted(self) -> bool:
         return True  # its rounding is on the scale of L, so it would fail a check on its own scale
 
+    @property
+    def _even(self) -> bool:
+        return False
+
     def _without_dependents(self, rows: Array, residual: Array, before: Array) -> Array:
         free = residual > singular_below(self.eps, jnp.sum(self.indices >= 0) + 1) * before
         return attach(jnp.where(free[:, None], rows, 0.0), rows)

@@ -85,7 +85,7 @@ def _spectra(kernel: Structure, need: Need) -> Spectrum:
         form = one._form
         if form and not form.diagonal and form.width < one.num_items:
             return factor_spectrum(one._factors()[0], need)
-        return matrix_spectrum(valid_matrix(one), one.eps, need)
+        return matrix_spectrum(valid_matrix(one), one.eps, need, one._even)
 
     return over_batch(spectrum, kernel, kernel._batch_ndim, kernel._spectrum_cost)
 

@@ -33,10 +33,16 @@ class Entries(Structure):
     def _batch_ndim(self) -> int:
         return self.matrix.ndim - 2
 
-    def _block(self, at: Position, rows: Array, cols: Array) -> Array:
+    def _entries(self, at: Position, rows: Array, cols: Array) -> Array:
         flat = self.matrix.reshape(*self.matrix.shape[:-2], self.num_items**2)
         wide = jnp.int64 if self.num_items**2 >= 1 << 31 else jnp.int32
-        return pick(flat, at, rows.astype(wide)[:, None] * self.num_items + cols.astype(wide))
+        return pick(flat, at, rows.astype(wide) * self.num_items + cols.astype(wide))
+
+    def _block(self, at: Position, rows: Array, cols: Array) -> Array:
+        return self._entries(at, rows[:, None], cols)
+
+    def _stacked_blocks(self, at: Position, indices: Array) -> Array:
+        return self._entries(at, indices[:, None], indices)  # with no transposition after
 
     def _dense(self) -> Array:
         return self.matrix

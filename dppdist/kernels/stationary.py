@@ -66,6 +66,10 @@ class Stationary(Structure):
         return self.points.ndim - 2
 
     @property
+    def _even(self) -> bool:
+        return True
+
+    @property
     def _item_cost(self) -> int:
         return self.points.shape[-1]
 

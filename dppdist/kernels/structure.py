@@ -29,7 +29,7 @@ class Form(NamedTuple):
 class Structure(Kernel):
     """A kernel whose leaves all carry the batch axes, and which knows its own shortcuts.
 
-    `_block` and `_decompose` see the batch. Other private methods see one member of it.
+    `_block`, `_stacked_blocks` and `_decompose` see the batch. Other private methods see one member of it.
     """
 
     @property
@@ -40,12 +40,18 @@ class Structure(Kernel):
     def _block(self, at: Position, rows: Array, cols: Array) -> Array:
         """The entries of the batch's member ``at``."""
 
+    def _stacked_blocks(self, at: Position, indices: Array) -> Array:
+        """L_S for index vectors (w, m), as (w, w, m). An entry of ``at`` is 0, or has length m."""
+        axes = tuple(0 if jnp.ndim(index) else None for index in at)
+        return jax.vmap(lambda at, items: self._block(at, items, items), (axes, 1), -1)(at, indices)
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return batch_shape(self, self._batch_ndim)
 
     def block(self, rows: Array, cols: Array) -> Array:
-        return _blocks(self, jnp.asarray(rows), jnp.asarray(cols))
+        items = jnp.arange(self.num_items)
+        return _blocks(self, items[jnp.asarray(rows)], items[jnp.asarray(cols)])
 
     @property
     def _parts(self) -> tuple["Structure", ...]:
@@ -60,6 +66,11 @@ class Structure(Kernel):
     def _trusted(self) -> bool:
         """Whether L is known to be symmetric and positive semidefinite."""
         return all(part._trusted for part in self._parts)
+
+    @property
+    def _even(self) -> bool:
+        """Whether the diagonal is known to be constant."""
+        return bool(self._parts) and all(part._even for part in self._parts)
 
     @property
     def _item_cost(self) -> int:
