@@ -11,7 +11,11 @@ jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 

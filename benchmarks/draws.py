@@ -31,7 +31,9 @@ def check_rates(draws: Any, mean: np.ndarray) -> None:
         raise AssertionError(f"The draws are {error:.1f} standard errors off.")
 
 
-def against_dppy(n: int, rank: int, k: int, jobs: dict[str, tuple[Callable, int, float]]) -> Iterator[Row]:
+def against_dppy(
+    n: int, rank: int, k: int, jobs: dict[str, tuple[Callable, int, float]]
+) -> Iterator[Row]:
     values, vectors = spectrum(n, rank)
     d, key = KDPP(kernels.Spectral(values, vectors), k), jax.random.key(0)
     peer, state = FiniteDPP("likelihood", L_eig_dec=(values, vectors)), np.random.RandomState(0)
@@ -54,6 +56,10 @@ def run() -> Iterator[Row]:
     for n in (100, 1000):
         for k in (10, 20, 30, 50):
             yield from against_dppy(n, n, k, batch)
-    indices = {"batch of indices": (lambda d, key: d.indexed().sample(key, (BATCH,)), BATCH, 1000.0)}
+    indices = {
+        "batch of indices": (lambda d, key: d.indexed().sample(key, (BATCH,)), BATCH, 1000.0)
+    }
     yield from against_dppy(100_000, 50, 20, indices)
-    yield from against_dppy(1000, 1000, 20, {"one eager draw": (lambda d, key: d.sample(key), 1, 5.0)})
+    yield from against_dppy(
+        1000, 1000, 20, {"one eager draw": (lambda d, key: d.sample(key), 1, 5.0)}
+    )

@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import Array, lax
+from jax import Array
 from numpyro.infer.util import log_density
 
 from dppdist import DPP, GDPP, kernels
 
-from .timing import Row, compare, measure
+from . import hand_written
+from .timing import Row, check_agreement, compare, measure
 
 RANK = 10
 TFP_SETS = 8
@@ -54,20 +55,7 @@ def _matrix(factor: Array, quality: Array) -> Array:
 
 
 def by_hand(padded: tuple[Array, Array], factor: Array, quality: Array, pi: Array, _: Any) -> None:
-    """Minors padded to the largest size, one batched Cholesky, eigvalsh and a log-space scan."""
-    indices, present = padded
-    matrix = _matrix(factor, quality)
-    blocks = matrix[indices[:, :, None], indices[:, None, :]]
-    blocks = jnp.where(present[:, :, None] & present[:, None, :], blocks, jnp.eye(len(pi) - 1))
-    minors = 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(blocks), axis1=1, axis2=2)).sum()
-
-    def step(table: Array, value: Array) -> tuple[Array, None]:
-        return table.at[1:].set(jnp.logaddexp(table[1:], value + table[:-1])), None
-
-    start = jnp.full(len(pi), -1e30).at[0].set(0.0)
-    table, _ = lax.scan(step, start, jnp.log(jnp.linalg.eigvalsh(matrix)))
-    normalizer = jax.nn.logsumexp(table + jnp.log(pi))
-    numpyro.factor("y", minors + jnp.log(pi)[present.sum(1)].sum() - len(indices) * normalizer)
+    numpyro.factor("y", hand_written.log_probs(_matrix(factor, quality), pi, padded).sum())
 
 
 def by_tfp(factor: Array, quality: Array, _: Array, baskets: Any) -> None:
@@ -75,11 +63,6 @@ def by_tfp(factor: Array, quality: Array, _: Array, baskets: Any) -> None:
 
     peer = tfp.distributions.DeterminantalPointProcess(*jnp.linalg.eigh(_matrix(factor, quality)))
     numpyro.factor("y", peer.log_prob(jnp.asarray(baskets, jnp.int32)).sum())
-
-
-def check_agreement(a: Any, b: Any, tolerance: float = 1e-8) -> None:
-    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
-        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max())
 
 
 def run() -> Iterator[Row]:
@@ -100,25 +83,22 @@ def run() -> Iterator[Row]:
     def fixed(observe: Callable[..., None], baskets: Any) -> Callable[[], Any]:
         return functools.partial(jax.jit(lambda p: gradient(observe, p, baskets)), params)
 
-    def hand_written(baskets: np.ndarray) -> Callable[[], Any]:
-        # The peer gets its index vectors for free, made before the clock starts.
-        indices = np.argsort(baskets == 0, axis=1, kind="stable")[:, :width]
-        padded = jax.device_put((indices, np.take_along_axis(baskets, indices, 1) == 1))
+    def peer_of(baskets: np.ndarray) -> Callable[[], Any]:
         call = jax.jit(lambda p, padded: gradient(functools.partial(by_hand, padded), p, baskets))
-        return functools.partial(call, params, padded)
+        return functools.partial(call, params, hand_written.pad(baskets, width))
 
     def traced(baskets: np.ndarray) -> Callable[[], Any]:
         call = jax.jit(functools.partial(gradient, ours))
         return functools.partial(call, params, jnp.asarray(baskets))
 
-    own, own_traced, peer = measure(fixed(ours, baskets), traced(baskets), hand_written(baskets))
+    own, own_traced, peer = measure(fixed(ours, baskets), traced(baskets), peer_of(baskets))
     check_agreement((own.result, own_traced.result), (peer.result, peer.result))
     yield compare("19,001 sets / hand-written", own, peer, 50)
     yield compare("19,001 sets, traced / hand-written", own_traced, peer, 8)
 
     for size in (4096, 1024, 256):
         batch = baskets[rng.choice(len(baskets), size, replace=False)]
-        own_traced, peer = measure(traced(batch), hand_written(batch))
+        own_traced, peer = measure(traced(batch), peer_of(batch))
         check_agreement(own_traced.result, peer.result)
         yield compare(f"minibatch of {size:,}, traced / hand-written", own_traced, peer, 8)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 Row = dict[str, Any]
 
@@ -37,6 +38,11 @@ def measure(*functions: Callable[[], Any], rounds: int = 5, seconds: float = 0.2
         Timing(median, max(first - median, 0.0), result)
         for median, (first, result) in zip(medians, firsts, strict=True)
     ]
+
+
+def check_agreement(a: Any, b: Any, tolerance: float = 1e-8) -> None:
+    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max())
 
 
 def compare(

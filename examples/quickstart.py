@@ -97,11 +97,13 @@ def main() -> None:
     for kind, value in rho.sort_values(ascending=False).items():
         verdict = "strong substitutes" if value > 0.8 else "weak substitutes"
         print(f"{kind:>12}: {verdict if value > 0.2 else 'not substitutes'} (ρ = {value:.2f})")
-    print("Two products of a type share a basket 1 - ρ² times as often as if they were unrelated.\n")
+    print(
+        "Two products of a type share a basket 1 - ρ² times as often as if they were unrelated.\n"
+    )
 
     gains = pointwise_loo(fits["GDPP"], baskets) - pointwise_loo(fits["DPP"], baskets)
     gain, error = gains.sum(), gains.std() * np.sqrt(len(gains))
-    print(f"LOO: the GDPP's expected log predictive density is {gain:+.0f} ± {error:.0f} on the DPP's.")
+    print(f"LOO: elpd of the GDPP minus elpd of the DPP = {gain:.0f} ± {error:.0f}")
     print(f"The {'GDPP' if gain > 0 else 'DPP'} predicts new baskets better.")
 
     size_probs = {

@@ -155,7 +155,9 @@ def uneven_sets(n, count):
     return masks
 
 
-@pytest.mark.parametrize("structure", [lambda b: b @ b.T + jnp.eye(70), lambda b: kernels.LowRank(b, 1)])
+@pytest.mark.parametrize(
+    "structure", [lambda b: b @ b.T + jnp.eye(70), lambda b: kernels.LowRank(b, 1)]
+)
 def test_concrete_and_traced_sets_of_many_sizes(structure):
     masks, factor = uneven_sets(70, 700), np.random.default_rng(1).normal(size=(70, 3))
     matrix = factor @ factor.T + np.eye(70)

@@ -78,7 +78,7 @@ def test_every_way_to_a_hessian(name, second):
 
 def test_hessian_in_a_scan_over_data_with_the_kernel_fixed():
     """JAX hoists the kernel's work out of such a loop, which must not lose its derivative rules."""
-    function, reference = likelihoods("tied", "GDPP")
+    _, reference = likelihoods("tied", "GDPP")
 
     def scanned(t):
         kernel = KERNELS["tied"](np.random.default_rng(1), N, t)[0]
@@ -92,7 +92,7 @@ def test_hessian_in_a_scan_over_data_with_the_kernel_fixed():
 
 
 def test_hessian_with_traced_data_in_chunks():
-    function, reference = likelihoods("rbf", "GDPP")
+    _, reference = likelihoods("rbf", "GDPP")
 
     def hessian(t, masks):
         def total(t):
@@ -196,7 +196,9 @@ def test_gradient_with_qualities_far_apart(structure):
     logs, mask = np.log([1e-12, 1, 2e-12, 1e-6, 1e-12, 1e-20]), np.array([1, 1, 0, 1, 0, 0])
     q = np.exp(logs)
     mass = minors(factor @ factor.T) * np.prod(q ** (2 * MASKS), 1) * (MASKS.sum(1) == 3)
-    gradient = jax.grad(lambda x: KDPP(structure(factor).with_quality(jnp.exp(x)), 3).log_prob(mask))
+    gradient = jax.grad(
+        lambda x: KDPP(structure(factor).with_quality(jnp.exp(x)), 3).log_prob(mask)
+    )
     assert_allclose(gradient(logs), 2 * (mask - mass @ MASKS / mass.sum()), atol=1e-9)
 
 

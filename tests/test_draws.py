@@ -77,7 +77,9 @@ def test_batches_of_kernels_weights_and_stock():
     stock = np.array([1, 1, 0, 1, 1, 1])
     draws = GDPP(matrices, weights[:, None], available=stock).sample(KEY, (COUNT,))
     for i, j in np.ndindex(2, 2):
-        check_fit(draws[:, i, j], enumerate_law(stock[:, None] * matrices[j] * stock, weights[i])[0])
+        check_fit(
+            draws[:, i, j], enumerate_law(stock[:, None] * matrices[j] * stock, weights[i])[0]
+        )
 
 
 @pytest.mark.parametrize("call", [lambda f: f, jax.jit])
@@ -127,13 +129,17 @@ def rates_fit(counts, rates, draws):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda rng: DPP(kernels.RBF(np.linspace(0, 20, 300), 1.0).with_quality(rng.uniform(size=300))),
+        lambda rng: DPP(
+            kernels.RBF(np.linspace(0, 20, 300), 1.0).with_quality(rng.uniform(size=300))
+        ),
         lambda rng: KDPP(kernels.LowRank(rng.standard_t(3, size=(2000, 30))), 20),
-        lambda rng: GDPP(kernels.LowRank(rng.normal(size=(200, 5)), 0.1), dist.Poisson(2.0), max_size=30),
+        lambda rng: GDPP(
+            kernels.LowRank(rng.normal(size=(200, 5)), 0.1), dist.Poisson(2.0), max_size=30
+        ),
         lambda rng: KDPP(kernels.Kronecker(*[kernels.RBF(np.arange(16.0), 2.0)] * 2), 25),
     ],
     ids=["dense", "low rank", "low rank and diagonal", "Kronecker"],
-)  # fmt: skip
+)
 def test_single_and_pair_rates_on_many_items(build):
     d, count = build(np.random.default_rng(0)), 30_000
     draws, mean = np.asarray(d.sample(KEY, (count,))), np.asarray(d.mean)

@@ -127,4 +127,7 @@ def test_max_size_truncates():
     d = GDPP.from_size_marginal(matrix, dist.Poisson(2.0), max_size=2)
     check_law(d, matrix, weights, True, 6)
     assert_allclose(d.variance, d.mean * (1 - d.mean))
-    assert [GDPP(matrix, [1, 1, 0, 0]).max_size, GDPP(matrix, dist.Binomial(4, 0.5)).max_size] == [1, 4]
+    assert [GDPP(matrix, [1, 1, 0, 0]).max_size, GDPP(matrix, dist.Binomial(4, 0.5)).max_size] == [
+        1,
+        4,
+    ]

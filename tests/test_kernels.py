@@ -93,4 +93,6 @@ def test_pairwise_takes_closures_and_tinygp():
 
 def test_pairwise_keeps_integer_points_as_indices():
     table = jnp.asarray(M)
-    assert_allclose(DPP(kernels.Pairwise(lambda i, j: table[i, j], [0, 1, 2])).log_normalizer, np.log(21))
+    assert_allclose(
+        DPP(kernels.Pairwise(lambda i, j: table[i, j], [0, 1, 2])).log_normalizer, np.log(21)
+    )

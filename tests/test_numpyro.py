@@ -103,7 +103,9 @@ def test_masked_rows_keep_the_gradient_finite(view):
 
     def total(scale, masked):
         d = view(KDPP(kernels.RBF(points, scale), 2))
-        return (d.mask(np.array([True, False])).log_prob(values) if masked else d.log_prob(values[0])).sum()
+        return (
+            d.mask(np.array([True, False])).log_prob(values) if masked else d.log_prob(values[0])
+        ).sum()
 
     both = jax.jit(jax.value_and_grad(total), static_argnums=1)
     assert_allclose(both(1.0, True), both(1.0, False))
@@ -151,7 +153,9 @@ def test_a_valid_model_starts_for_every_seed():
 
     assert KDPP(kernels.RBF(points, 2.0), 10).log_prob(pattern) == -np.inf
     for seed in range(20):
-        assert np.isfinite(initialize_model(jax.random.key(seed), repulsion).param_info.potential_energy)
+        assert np.isfinite(
+            initialize_model(jax.random.key(seed), repulsion).param_info.potential_energy
+        )
 
 
 def test_nested_plates():

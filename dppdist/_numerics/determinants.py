@@ -101,7 +101,9 @@ def invert(matrix: Array, eps: float) -> tuple[Array, Array]:
 
 def pad_with_identity(matrices: Array, present: Array) -> Array:
     """Replace the rows and columns of (w, w, ...) that are not ``present`` (w, ...)."""
-    return jnp.where(present[:, None] & present, matrices, _identity(len(present), present.ndim - 1))
+    return jnp.where(
+        present[:, None] & present, matrices, _identity(len(present), present.ndim - 1)
+    )
 
 
 def log_det_plus_identity(matrix: Array, eps: float) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from .batching import WORKSPACE, bounded_map, position
 from .determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity

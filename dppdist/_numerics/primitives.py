@@ -33,7 +33,9 @@ def _primitive(name: str, evaluate: Function) -> Primitive:
 
     primitive.multiple_results = True
     primitive.def_impl(evaluate)
-    primitive.def_abstract_eval(lambda *_, outputs, **__: [jax.core.ShapedArray(*o) for o in outputs])
+    primitive.def_abstract_eval(
+        lambda *_, outputs, **__: [jax.core.ShapedArray(*o) for o in outputs]
+    )
     mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=True))
     batching.primitive_batchers[primitive] = batch
     return primitive
@@ -53,7 +55,9 @@ ad.primitive_jvps[_ruled] = lambda primals, tangents, *, rule, **_: rule(
 )
 
 
-def with_rule(function: Callable[..., Any], rule: Callable[..., Any], args: tuple, like: Any) -> Any:
+def with_rule(
+    function: Callable[..., Any], rule: Callable[..., Any], args: tuple, like: Any
+) -> Any:
     """function(*args), shaped as ``like``, whose derivative is rule(result, args, tangents).
 
     Neither function may close over a tracer.
@@ -63,18 +67,21 @@ def with_rule(function: Callable[..., Any], rule: Callable[..., Any], args: tupl
     count = len(leaves)
 
     def flat_rule(*flat: Array) -> tuple[list[Array], list[Array]]:
-        primals, tangents = structure.unflatten(flat[:count]), structure.unflatten(flat[count:])
+        primals, tangents = (
+            jax.tree.unflatten(structure, flat[:count]),
+            jax.tree.unflatten(structure, flat[count:]),
+        )
         result = with_rule(function, rule, primals, like)
         return jax.tree.leaves(result), jax.tree.leaves(rule(result, primals, tangents))
 
     like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), like)
     results = _ruled.bind(
         *leaves,
-        function=lambda *flat: jax.tree.leaves(function(*structure.unflatten(flat))),
+        function=lambda *flat: jax.tree.leaves(function(*jax.tree.unflatten(structure, flat))),
         rule=flat_rule,
         outputs=_outputs(shapes),
     )
-    return result_structure.unflatten(results)
+    return jax.tree.unflatten(result_structure, results)
 
 
 def floats(*shape: int) -> jax.ShapeDtypeStruct:
@@ -89,7 +96,7 @@ def second_order(function: Callable[[Any], Array], tree: Any, like: Array) -> Ar
     leaves, structure = jax.tree.flatten(tree)
     return _vanishing.bind(
         *leaves,
-        function=lambda *flat: [function(structure.unflatten(flat))],
+        function=lambda *flat: [function(jax.tree.unflatten(structure, flat))],
         outputs=_outputs([like]),
         order=2,  # derivatives below this order are zero
     )[0]
@@ -106,7 +113,9 @@ def _add_up(count: Array, *args: Array, function: Function, outputs: Outputs) ->
 _summed = _primitive("summed", _add_up)
 
 
-def dynamic_sum(function: Callable[[Array, Any], Array], count: Array, tree: Any, like: Any) -> Array:
+def dynamic_sum(
+    function: Callable[[Array, Any], Array], count: Array, tree: Any, like: Any
+) -> Array:
     """Σ function(i, tree) over i below a traced ``count``; later terms must be zero.
 
     Unlike a while loop, this has derivatives in reverse mode. They compute each term again.
@@ -115,7 +124,7 @@ def dynamic_sum(function: Callable[[Array, Any], Array], count: Array, tree: Any
     return _summed.bind(
         count,
         *leaves,
-        function=lambda i, *flat: [function(i, structure.unflatten(flat))],
+        function=lambda i, *flat: [function(i, jax.tree.unflatten(structure, flat))],
         outputs=_outputs([like]),
     )[0]
 

@@ -59,7 +59,9 @@ def first_places(words: Array, width: int) -> Array:
     def take_lowest(words: Array, _: None) -> tuple[Array, Array]:
         lowest = jnp.where(words == 0, end, starts + count_bits(~words & (words - 1)))
         place = lowest.min(0)
-        return jnp.where(lowest == place, words & (words - 1), words), jnp.where(place < end, place, -1)
+        return jnp.where(lowest == place, words & (words - 1), words), jnp.where(
+            place < end, place, -1
+        )
 
     return lax.scan(take_lowest, words.T, length=width)[1]
 

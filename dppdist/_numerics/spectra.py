@@ -17,9 +17,9 @@ from .rank import EPS
 
 
 class Need(NamedTuple):
-    """Which eigenvalues must be accurate: those among the ``count`` largest and above ``floor``."""
+    """Which eigenvalues must be accurate: those among the ``top`` largest and above ``floor``."""
 
-    count: Array | int
+    top: Array | int
     floor: Array | float
 
 
@@ -55,7 +55,7 @@ def _by_svd(factor: Array, pivoted: Pivoted, diagonal: Array, eps: float) -> Spe
         .min(jnp.where(found, steps, len(found)))
     )
 
-    def svd(algorithm: SvdAlgorithm) -> tuple[Array, Array, Array]:
+    def svd(algorithm: SvdAlgorithm) -> tuple[Array, ...]:
         return tuple(lax.linalg.svd(factor[order], full_matrices=False, algorithm=algorithm))
 
     # Divide and conquer is much faster, but only QR iteration resolves any range.
@@ -73,7 +73,7 @@ def _by_svd(factor: Array, pivoted: Pivoted, diagonal: Array, eps: float) -> Spe
 
 
 def _needs_care(values: Array, diagonal: Array, need: Need) -> Array:
-    count = jnp.minimum(jnp.minimum(need.count, len(values)), jnp.sum(diagonal > 0))
+    count = jnp.minimum(jnp.minimum(need.top, len(values)), jnp.sum(diagonal > 0))
     smallest = jnp.maximum(values[jnp.maximum(count - 1, 0)], need.floor)
     uneven = 16 * jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf) < diagonal.max()
     return uneven & (smallest < 1e-5 * values[0])
@@ -126,6 +126,7 @@ def factor_spectrum(factor: Array, need: Need) -> Spectrum:
             basis = jnp.linalg.qr(chosen.T)[0]
             triangular = jnp.where(pivoted.rows.T != 0, factor @ basis, 0.0)
             values, noise, left, right = _by_svd(triangular, pivoted, diagonal, EPS)
+            assert right is not None
             return Spectrum(values, noise, left * jnp.sqrt(values), basis @ right)
 
         spectrum = lax.cond(

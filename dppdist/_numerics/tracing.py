@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _FOLDED_SIZE = 64
@@ -40,14 +39,14 @@ def _opaque(leaf: Any) -> Any:
     return leaf
 
 
-def compiled(function: Callable[P, T]) -> Callable[P, T]:
+def compiled(function: Callable[..., T]) -> Callable[..., T]:
     """``jit`` that runs at once on concrete arguments. Keyword-only parameters are static."""
     code = function.__code__
     static = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     jitted = jax.jit(function, static_argnames=static)
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+    def call(*args: Any, **kwargs: Any) -> T:
         if is_concrete(args):
             with jax.core.eval_context():
                 return jitted(*args, **kwargs)

@@ -1,7 +1,7 @@
 """The DPP with no weight on the size."""
 
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.wide import Wide
 from ..kernels import Kernel

@@ -247,7 +247,9 @@ class Sampler:
                 f"A draw has {size} items, and there is room for {limit}. "
                 + (advice or "That is the limit of the exact sampler.")
             )
-        if np.isnan(self.law.probs).any():  # no size was drawn, so name the largest allowed
+        if np.isnan(
+            np.asarray(self.law.probs)
+        ).any():  # no size was drawn, so name the largest allowed
             size = self.max_size
         return ValueError(
             f"Cannot draw sets of up to k = {size} items: the kernel's numerical rank is "

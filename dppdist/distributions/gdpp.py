@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 

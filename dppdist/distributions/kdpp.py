@@ -1,6 +1,6 @@
 """The DPP of a fixed size."""
 
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from ..kernels import Kernel
 from ..kernels.coercion import as_structure

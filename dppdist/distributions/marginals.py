@@ -73,7 +73,7 @@ def item_rates(
     """P(i ∈ S) for every item and every member of the batch; NaN unless the law is ``whole``."""
     tilt = uses_circles(kernel) or (flat and not kernel._cheap_spectrum)
     rates = over_batch(
-        lambda one: (_by_tilting if tilt else _by_spectrum)(*one, need, min_size, flat),
+        lambda one: (_by_tilting if tilt else _by_spectrum)(one[0], one[1], need, min_size, flat),
         (kernel, factor),
         kernel._batch_ndim,
         member_cost(kernel, factor.mantissa.shape[-1]),
@@ -97,6 +97,7 @@ def read_query(include: Any, exclude: Any, num_items: int, max_size: int) -> tup
     inside, valid_inside, most = _as_mask(include, num_items, "include")
     outside, valid_outside, _ = _as_mask(exclude, num_items, "exclude")
     width = min(most, max_size)
+    indices: Any
     if is_concrete(inside):
         indices = host_indices(Sets(np.asarray(inside).reshape(-1, num_items)))[:, :width]
     else:

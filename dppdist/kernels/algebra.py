@@ -59,7 +59,7 @@ class Scaled(SameEigenvectors):
     def _decompose(self, need: Need) -> Structure:
         with eagerly(need, self.scale):
             floor = need.floor / jnp.max(lax.stop_gradient(self.scale), initial=1e-300)
-        return Scaled(self.kernel._decompose(Need(need.count, floor)), self.scale)
+        return Scaled(self.kernel._decompose(Need(need.top, floor)), self.scale)
 
     def _map(self, values: Array) -> Array:
         return self.scale * values

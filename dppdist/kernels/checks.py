@@ -41,6 +41,7 @@ def require_dense_fits(num_items: int) -> None:
 
 def as_array(value: Any, name: str) -> Any:
     """A NumPy array if the value is concrete, since ``jnp`` would trace it under ``jit``."""
+    array: Any
     try:
         if isinstance(value, jax.Array | list | tuple) and not is_concrete(value):
             array = jnp.asarray(value)

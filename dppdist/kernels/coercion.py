@@ -1,6 +1,6 @@
 """Whatever a user passes as a kernel, as a structure."""
 
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .base import Kernel
 from .dense import Dense

@@ -92,7 +92,7 @@ def _spectra(kernel: Structure, need: Need) -> Spectrum:
 
 def decompose(kernel: Structure, need: Need) -> Decomposed:
     if is_concrete(kernel) and not is_concrete(need):
-        need = Need(need.count, 0.0)  # done once, while tracing, so it can afford full care
+        need = Need(need.top, 0.0)  # done once, while tracing, so it can afford full care
     spectrum = _spectra(kernel, need)
     raise_if_invalid(kernel, spectrum.values)
     return Decomposed(kernel, spectrum)

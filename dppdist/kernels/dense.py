@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, over_batch, pick
 from .._numerics.determinants import invert
@@ -77,7 +77,7 @@ def valid_matrix(kernel: Structure) -> Array:
 
 def raise_if_invalid(kernel: Structure, result: Array) -> None:
     """Name the fault that compiled code could only report as a NaN in its ``result``."""
-    if not kernel._trusted and is_concrete(kernel, result) and np.isnan(result).any():
+    if not kernel._trusted and is_concrete(kernel, result) and np.isnan(np.asarray(result)).any():
         checks.as_semidefinite(tabulate(kernel).matrix, "The kernel", kernel.eps)
 
 

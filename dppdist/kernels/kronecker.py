@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, align
 from .._numerics.spectra import Need
@@ -67,7 +67,7 @@ class Kronecker(Structure):
         return self.a._spectrum_cost + self.b._spectrum_cost + self.num_items
 
     def _decompose(self, need: Need) -> Structure:
-        need = Need(need.count, 0.0)  # a floor on the products says nothing of one factor
+        need = Need(need.top, 0.0)  # a floor on the products says nothing of one factor
         return Kronecker(self.a._decompose(need), self.b._decompose(need))
 
     def _eigenvalues(self) -> tuple[Array, Array]:

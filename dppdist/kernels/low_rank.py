@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, align, pick
 from .._numerics.tracing import eagerly

@@ -4,6 +4,7 @@ Each takes the cheapest route that the kernel's structure allows. The private fu
 member of a batch.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,9 @@ from jax import Array, lax
 
 from .._numerics.batching import WORKSPACE, over_batch
 from .._numerics.circles import polynomials_on_circles
-from .._numerics.primitives import second_order
 from .._numerics.determinants import log_det_plus_identity
 from .._numerics.polynomials import Polynomials, elementary_symmetric
+from .._numerics.primitives import second_order
 from .._numerics.spectra import Need
 from .._numerics.tracing import compiled
 from .dense import raise_if_invalid, valid_matrix
@@ -52,9 +53,8 @@ def member_polynomials(kernel: Structure, need: Need, min_size: int, max_size: i
         factor, diagonal = kernel._factors()
         assert diagonal is not None
         return polynomials_on_circles(factor, diagonal, min_size, max_size)
-    return Polynomials(
-        *_of_spectrum(lambda *x: elementary_symmetric(*x, max_size), kernel._decompose(need))
-    )
+    table = functools.partial(elementary_symmetric, max_size=max_size)
+    return Polynomials(*_of_spectrum(table, kernel._decompose(need)))
 
 
 def member_log_det(kernel: Structure) -> tuple[Array, ...]:

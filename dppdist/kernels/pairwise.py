@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, member, pad_batch, pick
 from .._numerics.tracing import eagerly, on_device

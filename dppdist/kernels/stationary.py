@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, align, pick
 from .._numerics.derivatives import attach, safe_sqrt
@@ -93,6 +93,8 @@ class RBF(Stationary):
      [0.607 1.   ]]
     """
 
+    __init__ = Stationary.__init__  # else type checkers make one up from the fields
+
     def _profile(self, squared: Array) -> Array:
         return jnp.exp(-squared / 2)
 
@@ -117,8 +119,7 @@ class Matern(Stationary):
 
     def _profile(self, squared: Array) -> Array:
         r = math.sqrt(2 * self.nu) * safe_sqrt(squared)
-        polynomial, bend = {0.5: (1, 0), 1.5: (1 + r, 3 / 2), 2.5: (1 + r + r**2 / 3, 5 / 6)}[
-            self.nu
-        ]
+        polynomial = 1 + (self.nu > 1) * r + (self.nu > 2) * r**2 / 3
+        bend = {0.5: 0, 1.5: 3 / 2, 2.5: 5 / 6}[self.nu]
         # The first term of the series keeps the second derivative right at equal points.
         return jnp.where(squared == 0, 1 - bend * squared, polynomial * jnp.exp(-r))

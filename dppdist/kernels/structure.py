@@ -29,7 +29,8 @@ class Form(NamedTuple):
 class Structure(Kernel):
     """A kernel whose leaves all carry the batch axes, and which knows its own shortcuts.
 
-    `_block`, `_stacked_blocks` and `_decompose` see the batch. Other private methods see one member of it.
+    `_block`, `_stacked_blocks` and `_decompose` see the batch. Other private methods see one
+    member of it.
     """
 
     @property

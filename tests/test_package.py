@@ -1,0 +1,96 @@
+"""The package as users get it: the wheel, the quickstart and the manual."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = {"dppdist": "dppdist", "models": "dppdist/models", "examples": "dppdist/examples"}
+LAYERS = ["_numerics", "kernels", "sampling", "distributions"]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with the wheel unpacked in it. The build runs on a copy, to leave no files here."""
+    source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, source / folder)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
+    subprocess.run(command, cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(target)
+    return target
+
+
+def files(folder):
+    paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(folder) for path in paths if path.is_file()}
+
+
+def test_the_wheel_holds_every_file_and_one_package(installed):
+    for folder, place in FOLDERS.items():
+        assert files(ROOT / folder) <= files(installed / place)
+    assert [path.name for path in installed.iterdir() if path.suffix != ".dist-info"] == ["dppdist"]
+
+
+def test_quickstart_from_the_wheel(installed, tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(installed), "PYTHONIOENCODING": "utf-8"}
+    output = subprocess.run(
+        [sys.executable, "-m", "dppdist.examples.quickstart"],
+        cwd=tmp_path,
+        env=environment,
+        check=True,
+        capture_output=True,
+        encoding="utf-8",
+    ).stdout
+    fits = re.findall(r"largest R-hat ([\d.]+), (\d+) divergences", output)
+    assert [(float(r_hat) <= 1.01, int(count)) for r_hat, count in fits] == [(True, 0)] * 2
+    for kind in ("eggs", "milk", "bread"):
+        assert f"{kind}: strong substitutes" in output
+    for kind in ("cheese", "soft drinks"):
+        assert f"{kind}: not substitutes" in output
+    assert "The GDPP predicts new baskets better" in output
+    assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_import_is_light_and_starts_no_backend():
+    code = """
+import sys, jax, dppdist
+assert jax.config.jax_enable_x64
+assert not {"arviz", "matplotlib", "pandas"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_imports_point_one_way(layer):
+    above = {*LAYERS[LAYERS.index(layer) + 1 :], "numpyro"}
+    for path in (ROOT / "dppdist" / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                assert not above & set(".".join(names).split(".")), path
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_runs_and_its_links_hold(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(block, str(page), "exec"), namespace)
