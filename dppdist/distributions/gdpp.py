@@ -67,7 +67,7 @@ class GDPP(Distribution):
     >>> d = GDPP([[2, 1, 0], [1, 2, 1], [0, 1, 2]], [0, 1, 1])
     >>> print(d.size_probs.round(3))
     [0.    0.375 0.625]
-    >>> round(float(jnp.exp(d.log_prob([1, 0, 1]))), 3)
+    >>> round(float(np.exp(d.log_prob([1, 0, 1]))), 3)
     0.25
     """
 
@@ -217,7 +217,7 @@ class GDPP(Distribution):
         """Exact draws, as int32 masks.
 
         >>> import jax
-        >>> GDPP(jnp.eye(5), [0, 0, 1]).sample(jax.random.key(0), (3,)).sum(-1).tolist()
+        >>> GDPP(np.eye(5), [0, 0, 1]).sample(jax.random.key(0), (3,)).sum(-1).tolist()
         [2, 2, 2]
         """
         return self._sampler().sample(key, self.shape(tuple(sample_shape)), masks=True)
@@ -274,7 +274,7 @@ class GDPP(Distribution):
 
         Each is a list of item numbers, or a boolean mask of shape (..., N).
 
-        >>> round(float(GDPP(jnp.eye(4), [0, 0, 1]).inclusion_prob([0], exclude=[1])), 3)
+        >>> round(float(GDPP(np.eye(4), [0, 0, 1]).inclusion_prob([0], exclude=[1])), 3)
         0.333
         """
         return self._inclusion(include, exclude).value()
@@ -282,7 +282,7 @@ class GDPP(Distribution):
     def log_inclusion_prob(self, include: ArrayLike, exclude: ArrayLike = ()) -> Array:
         """The logarithm of `inclusion_prob`: the log-likelihood of a partly observed set.
 
-        >>> round(float(GDPP(jnp.eye(4), [0, 0, 1]).log_inclusion_prob([0])), 3)
+        >>> round(float(GDPP(np.eye(4), [0, 0, 1]).log_inclusion_prob([0])), 3)
         -0.693
         """
         return self._inclusion(include, exclude).log()
@@ -291,7 +291,7 @@ class GDPP(Distribution):
         """The same law over index vectors padded with -1. ``width`` defaults to `max_size`.
 
         >>> import jax
-        >>> GDPP(jnp.diag(jnp.array([0, 1, 0, 1])), [0, 0, 1]).indexed(3).sample(jax.random.key(0))
+        >>> GDPP(np.diag(np.array([0, 1, 0, 1])), [0, 0, 1]).indexed(3).sample(jax.random.key(0))
         Array([ 1,  3, -1], dtype=int32)
         """
         return Indexed(self, width)
@@ -300,7 +300,7 @@ class GDPP(Distribution):
         """Members of the batch, as NumPy would index it. Each keeps its one normalizer.
 
         >>> import jax
-        >>> by_group = GDPP(jnp.eye(3), [[0, 1, 0], [0, 0, 1]])
+        >>> by_group = GDPP(np.eye(3), [[0, 1, 0], [0, 0, 1]])
         >>> by_group[[0, 1, 1]].sample(jax.random.key(0)).sum(-1).tolist()
         [1, 2, 2]
         """
