@@ -146,7 +146,7 @@ def summed(rng, n, t):
 
 def summed_factors(rng, n, t):
     a, b, q = rng.normal(size=(n, 2)), rng.normal(size=(n, 1)), t[1] + rng.uniform(size=n)
-    kernel = (t[0] * kernels.LowRank(a) + kernels.LowRank(b)).with_quality(q)
+    kernel = (kernels.LowRank(t[0] ** 0.5 * a) + kernels.LowRank(b)).with_quality(q)
     return kernel, lambda: q[:, None] * (t[0] * a @ a.T + b @ b.T) * q
 
 

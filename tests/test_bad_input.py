@@ -60,7 +60,7 @@ FAULTS = [
     (lambda: DPP(M).indexed().log_prob([True, False]), "item numbers"),
     (lambda: KDPP(M, 2).indexed(1), "below the least size"),
     (lambda: DPP(100 * M).indexed(1).sample(KEY), "room for 1.*width"),
-    (lambda: DPP(M).inclusion_prob([3]), "between 0 and 2"),
+    (lambda: DPP(M).inclusion_prob([-2]), "between 0 and 2"),
     (lambda: DPP(M).inclusion_prob([1, 0, 1]), "repeats item 1.*mask"),
     (lambda: DPP(M).inclusion_prob([True]), "3 items"),
     (lambda: kernels.LowRank(LINE), "N, d"),

@@ -98,7 +98,7 @@ def test_groups_sizes_and_stock_by_row(call):
 def test_indexing_follows_numpy():
     d = KDPP(np.arange(1.0, 7).reshape(2, 3) * kernels.Dense(M), 2)
     whole = np.asarray(d.log_normalizer)
-    for index in (1, -1, (slice(None), [2, 0]), ([0, 1], [2, 2]), whole > 4, (..., None)):
+    for index in (1, -1, (slice(None), [2, 0]), ([0, 1], [2, 2]), whole > 4, (..., None), []):
         assert_allclose(d[index].log_normalizer, whole[index])
     assert_allclose(d[1][[2, 2, 0]].indexed()[1:].log_normalizer, whole[1, [2, 0]])
 
@@ -261,3 +261,34 @@ def largest_array(function, *args):
 def test_structure_forms_no_square_array(law, kernel):
     gradient = jax.grad(lambda t: law(kernel(t)).indexed().log_prob(np.arange(4)))
     assert largest_array(gradient, 1.0) < 8 * 128**4 / 10
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda t: t * kernels.Kronecker(*[kernels.RBF(np.arange(128.0), t)] * 2),
+        lambda t: t * kernels.LowRank(np.ones((128**2, 5)), 0.1),
+    ],
+    ids=["Kronecker", "scale on a constant"],
+)
+def test_traced_masks_form_no_square_array(kernel):
+    gradient = jax.grad(lambda t, masks: DPP(kernel(t)).log_prob(masks).sum())
+    assert largest_array(gradient, 1.0, np.eye(4, 128**2)) < 8 * 128**4 / 4
+
+
+def test_a_distribution_returned_by_vmap_samples():
+    assert jax.vmap(lambda t: KDPP(t * M, 2))(np.ones(2)).sample(KEY, (5,)).shape == (5, 2, 3)
+
+
+@pytest.mark.parametrize("kernel", [kernels.RBF(POINTS, 1.0), kernels.LowRank(FACTOR, 0.5)])
+def test_padded_candidates(kernel):
+    def log_prob(scale, indices):
+        return DPP((scale * kernel).restrict(indices)).log_prob(np.arange(indices.shape[-1]) == 0)
+
+    both = jax.value_and_grad(lambda scale, indices: log_prob(scale, indices).sum())
+    expected = np.add(both(2.0, np.array([3, 1, 0])), both(2.0, np.array([2])))
+    padded = np.array([[3, 1, 0], [2, -1, -1]])
+    assert_allclose(both(2.0, padded), expected)
+    assert_allclose(jax.jit(both)(2.0, padded), expected)
+    d = DPP(kernel)
+    assert_allclose(d.inclusion_prob(padded)[1], d.mean[2])

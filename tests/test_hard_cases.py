@@ -259,8 +259,10 @@ def test_low_rank_with_a_diagonal_equals_its_dense_form(spread):
     quality = np.exp(spread * rng.normal(size=200))
     kernel = kernels.LowRank(rng.normal(size=(200, 4)), 0.05).with_quality(quality)
     sizes = np.arange(201)
-    d, dense = KDPP(kernel, sizes), KDPP(kernel.to_dense(), sizes)
-    assert_allclose(d.log_normalizer, dense.log_normalizer, rtol=0, atol=1e-7)
+    dense = KDPP(kernel.to_dense(), sizes)
+    for some in (sizes[:45], sizes[80:125], sizes[160:]):  # few enough to stay off the dense path
+        found = KDPP(kernel, some).log_normalizer
+        assert_allclose(found, dense.log_normalizer[some], rtol=0, atol=1e-7)
     assert_allclose(KDPP(kernel, 30).mean, dense[30].mean, atol=1e-9)
     assert_allclose(DPP(kernel).log_normalizer, logsumexp(dense.log_normalizer), rtol=1e-10)
 
@@ -271,3 +273,64 @@ def test_low_rank_with_a_diagonal_that_is_mostly_zero():
     d = GDPP(kernels.LowRank(factor, diagonal), dist.DiscreteUniform(0, 12))
     expected = log_polynomials(values, 12)
     assert_allclose(d.size_probs, np.exp(expected - logsumexp(expected)), atol=1e-9)
+
+
+def test_inclusion_prob_on_a_smooth_kernel():
+    d, items = KDPP(kernels.RBF(np.arange(10.0), 8.0), 7), [0, 1, 3, 4, 7, 9]
+    with mpmath.workdps(100):
+        matrix = mpmath.matrix(10, 10)
+        for i, j in np.ndindex(10, 10):
+            matrix[i, j] = mpmath.exp(-mpmath.mpf((i - j) ** 2) / 128)
+        sets = [[*items, extra] for extra in (2, 5, 6, 8)]
+        mass = sum(mpmath.det(mpmath.matrix([[matrix[i, j] for j in s] for i in s])) for s in sets)
+        expected = float(mass / exact_polynomials(matrix)[7])
+    assert_allclose(d.inclusion_prob(items), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("jitter", [1e-8, 1e-10])
+def test_the_usual_jitter_is_enough_in_every_form(jitter):
+    points, mask = np.linspace(0, 1, 1000), np.arange(1000) % 20 == 0
+    matrix = rbf_matrix(points, 0.3) + jitter * np.eye(1000)
+    minor = np.linalg.slogdet(matrix[np.ix_(mask, mask)])[1]
+    expected = minor - log_polynomials(np.linalg.eigvalsh(matrix), 50)[50]
+    ridged = kernels.RBF(points, 0.3).with_ridge(jitter)
+    for d in (KDPP(matrix, 50), KDPP(ridged, 50), KDPP(ridged, 50, available=np.ones(1000))):
+        assert_allclose(d.log_prob(mask), expected, atol=2e-3)
+
+
+def test_cosine_similarities_in_single_precision():
+    rng = np.random.default_rng(0)
+    embeddings = rng.normal(size=(1000, 64)) + 0.5
+    embeddings = (embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)).astype(np.float32)
+    cosines = embeddings @ embeddings.T
+    for quality in (np.full(1000, 10.0), np.exp(1.5 * rng.normal(size=1000))):
+        d = DPP(kernels.Dense(cosines).with_quality(quality))
+        exact = DPP(kernels.LowRank(embeddings).with_quality(quality))
+        draws = d.sample(KEY, (3,))
+        assert_allclose(d.log_prob(draws), exact.log_prob(draws), atol=1e-2)
+    # At some scale rounding takes over, and then for log_prob and for sample alike.
+    for scale in 10.0 ** np.arange(2.5, 5, 0.5):
+        d = DPP(np.float32(scale) * cosines)
+        assert np.isfinite(d.log_normalizer) == np.isfinite(d.size_probs).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16])
+def test_narrow_indices(dtype):
+    d = KDPP(kernels.LowRank(np.ones((256, 1)), 1), 2)
+    indices = np.array([1, 100], dtype)
+    assert_allclose(jax.jit(d.indexed().log_prob)(indices), -math.log(math.comb(256, 2)))
+    if dtype != np.float16:
+        assert_allclose(jax.jit(d.inclusion_prob)(indices), 1 / math.comb(256, 2))
+
+
+@pytest.mark.parametrize(("law", "slope"), [(DPP, -23 / 3), (lambda kernel: KDPP(kernel, 1), -6)])
+def test_gradient_at_a_mixture_weight_of_zero(law, slope):
+    def log_prob(weight, copies):
+        a, b = (kernels.LowRank(np.tile(x, copies)[:, None]) for x in ([1.0, 0, 1], [1.0, 2, 3]))
+        return law(weight * b + a).log_prob(np.arange(3 * copies) == 0)
+
+    assert_allclose(jax.grad(log_prob)(0.0, 1), slope)
+    # On many items the factor has no derivative there, and no number stands in for it.
+    assert not np.isfinite(jax.grad(log_prob)(0.0, 100))
+    expected = (log_prob(1 + 1e-6, 100) - log_prob(1 - 1e-6, 100)) / 2e-6
+    assert_allclose(jax.grad(log_prob)(1.0, 100), expected, rtol=1e-6)

@@ -13,7 +13,7 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
 from .primitives import floats, with_rule
-from .rank import singular_below
+from .rank import rounding, singular_below
 
 MAX_SWEEP = 32  # above this width LAPACK, one matrix at a time, is faster
 
@@ -52,8 +52,13 @@ def cholesky(matrix: Array) -> Array:
 
 
 @sequential_vmap
+def solve_lower(factor: Array, right: Array) -> Array:
+    """factor⁻¹ right. Not for differentiation."""
+    return solve_triangular(factor, right, lower=True)
+
+
 def _inverse_from(factor: Array) -> Array:
-    root = solve_triangular(factor, jnp.eye(len(factor)), lower=True)
+    root = solve_lower(factor, jnp.eye(len(factor)))
     return root.T @ root
 
 
@@ -126,4 +131,5 @@ def log_det_plus_identity(matrix: Array, eps: float) -> tuple[Array, Array]:
         (shifted, factor),
         floats(),
     )
-    return log_det, 4 * eps * jnp.linalg.norm(jnp.diagonal(lax.stop_gradient(shifted)) / pivots)
+    losses = jnp.diagonal(lax.stop_gradient(shifted)) / pivots
+    return log_det, rounding(eps) * jnp.linalg.norm(losses)

@@ -142,7 +142,10 @@ def _of_some(function: Function, args: Sequence[Any], chosen: Sequence[int]) -> 
 
 
 def _refuse(*_: Any) -> Any:
-    raise NotImplementedError("A spectrum has derivatives of first and second order only.")
+    raise NotImplementedError(
+        "A normalizer that needs a spectrum has derivatives of first and second order only. "
+        "`mean` is its first derivative, and so has only a gradient."
+    )
 
 
 def _jvp(

@@ -10,8 +10,15 @@ from jax.typing import ArrayLike
 
 EPS = float(np.finfo(np.float64).eps)
 
-# A normalizer whose relative rounding error may exceed this is not used.
-MAX_DOUBT = 1e-3
+
+def max_doubt(eps: float) -> float:
+    """The relative rounding error above which a normalizer is not used."""
+    return 1e-3 if eps <= EPS else 1e-2
+
+
+def rounding(eps: float) -> float:
+    """The relative error of an entry in a factorization: its own, and that of the arithmetic."""
+    return eps + 4 * EPS
 
 
 def singular_below(eps: float, size: ArrayLike) -> Array:

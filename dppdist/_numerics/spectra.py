@@ -13,7 +13,7 @@ from jax.custom_batching import sequential_vmap
 from jax.lax.linalg import SvdAlgorithm
 
 from .pivoting import Pivoted, pivoted_cholesky
-from .rank import EPS
+from .rank import EPS, rounding
 
 
 class Need(NamedTuple):
@@ -30,6 +30,14 @@ class Spectrum(NamedTuple):
     rotation: Array | None = None  # (r, r): V of a factor B = U √λ Vᵀ
 
 
+def _as_bias(errors: Array, kept: Array) -> Array:
+    """Errors of random sign on falling eigenvalues, as a bias that moves their sums as much.
+
+    The m smallest eigenvalues count most in a normalizer, and their errors add up to √m of one.
+    """
+    return errors / jnp.sqrt(jnp.maximum(kept.sum() - jnp.arange(len(kept)), 1.0))
+
+
 def _by_eigh(matrix: Array, eps: float) -> tuple[Array, Array, Array]:
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     values, vectors = values[::-1], vectors[:, ::-1]
@@ -38,8 +46,8 @@ def _by_eigh(matrix: Array, eps: float) -> tuple[Array, Array, Array]:
     from_entries = eps * top * jnp.linalg.norm(matrix / top, axis=0).max()
     level = jnp.maximum(from_solver + from_entries, -values[-1])
     hidden = values <= level
-    # Errors of single entries mostly cancel in an eigenvalue, and the solver's do in a sum.
-    each = from_solver + from_entries / len(values) ** 0.5
+    # The level is the norm of an error matrix, of which one eigenvector sees only a part.
+    each = _as_bias(level / len(values) ** 0.5, ~hidden)
     tail = (jnp.abs(jnp.sum(values, where=hidden)) + level) / jnp.maximum(hidden.sum(), 1)
     return jnp.where(hidden, 0.0, values), jnp.where(hidden, tail, each), vectors
 
@@ -65,7 +73,7 @@ def _by_svd(factor: Array, pivoted: Pivoted, diagonal: Array, eps: float) -> Spe
         lambda: svd(SvdAlgorithm.QR),
     )
     values = jnp.where(found, roots**2, 0.0)
-    each = 4 * eps * values * diagonal[pivoted.pivots] / sizes
+    each = _as_bias(rounding(eps) * values * diagonal[pivoted.pivots] / sizes, found)
     hidden = ~found & (steps < jnp.sum(diagonal != 0))
     tail = pivoted.dropped.max() / jnp.maximum(hidden.sum(), 1)
     noise = jnp.where(found, each, jnp.where(hidden, tail, 0.0))

@@ -1,8 +1,12 @@
 """The DPP with no weight on the size."""
 
+import jax.numpy as jnp
 from jax import Array
 from numpy.typing import ArrayLike
 
+from .._numerics.polynomials import Polynomials
+from .._numerics.rank import max_doubt
+from .._numerics.tracing import eagerly
 from .._numerics.wide import Wide
 from ..kernels import Kernel
 from ..kernels.coercion import as_structure
@@ -10,7 +14,7 @@ from ..kernels.normalizers import log_det
 from ..kernels.structure import Structure
 from . import weights
 from .gdpp import GDPP, remembered
-from .size_law import flat_law
+from .size_law import SizeLaw, flat_law, weighted_law
 
 
 class DPP(GDPP):
@@ -39,7 +43,14 @@ class DPP(GDPP):
 
     @remembered
     def _flat_law(self) -> tuple[Wide, Array]:
-        return flat_law(*log_det(self._for_normalizer()))
+        return flat_law(*log_det(self._for_normalizer()), max_doubt(self.kernel.eps))
+
+    def _normalized(self, table: Polynomials) -> SizeLaw:
+        # Sizes and draws come from the spectrum, but stand or fall with log_prob's normalizer.
+        factor = self._factor()
+        with eagerly(factor):
+            allowed = jnp.where(factor.mantissa > 0, jnp.inf, -jnp.inf)
+        return weighted_law(table, self._weights, allowed)
 
     def _factor(self) -> Wide:
         return self._flat_law()[0]

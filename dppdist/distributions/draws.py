@@ -6,7 +6,7 @@ size allowed, set the cost.
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,21 @@ from ..kernels.structure import Structure
 from .size_law import SizeLaw
 
 MAX_DRAW_SIZE = 4096
+_RUNGS = (16, 32, 64, 256, 1024)  # few, since under tracing each is compiled
 _FAILED = -2
 _NEGLIGIBLE = 1e-25
 _RISKY_DOUBT = 1e-10  # below this, the chance that the rank rule rejects a draw is nil
 _MAX_REDRAWS = 64
+
+
+class _Source(NamedTuple):
+    """What a draw reads. Parts that it does not need are None, to keep an eager call short."""
+
+    tables: sampling.Tables | None  # if made beforehand; else from the kernel and the need
+    kernel: Any
+    need: Need | None
+    risky: Any  # whether to check draws against the kernel; None if known not to
+    owners: Any
 
 
 @compiled
@@ -91,7 +102,7 @@ def _by_member(
     return drawn.reshape(total * per_chunk, -1)[slots]
 
 
-def _draw_indices(source: Any, key: Array, sizes: Array, width: int, even: bool) -> Array:
+def _draw_indices(source: _Source, key: Array, sizes: Array, width: int, even: bool) -> Array:
     tables, kernel, need, risky, owners = source
     if width == 0:
         return jnp.zeros((len(sizes), 0), jnp.int32)
@@ -113,7 +124,7 @@ def _draw_indices(source: Any, key: Array, sizes: Array, width: int, even: bool)
 
 @compiled
 def _draw_values(
-    sources: list[Any],
+    sources: list[_Source],
     key: Array,
     sizes: Array,
     *,
@@ -124,7 +135,9 @@ def _draw_values(
 ) -> tuple[Array, Array]:
     """Values of the given shape, and whether all are draws. The others are outside the support."""
 
-    def at_width(level: int, sources: list[Any], key: Array, sizes: Array) -> tuple[Array, Array]:
+    def at_width(
+        level: int, sources: list[_Source], key: Array, sizes: Array
+    ) -> tuple[Array, Array]:
         indices = _draw_indices(sources[level], key, sizes, widths[level], even)
         failed = (sizes < 0) | (sizes > widths[level]) | (indices == _FAILED).any(1)
         if masks:
@@ -190,10 +203,9 @@ class Sampler:
         )
 
     def _ladder(self, min_size: int) -> tuple[int, ...]:
-        """Halving widths, without those that no draw will need."""
-        widths = [min(self.max_size, MAX_DRAW_SIZE)]
-        while widths[0] > 16 and -(-widths[0] // 2) >= min_size:
-            widths.insert(0, -(-widths[0] // 2))
+        """The widths, without those that no draw will need."""
+        top = min(self.max_size, MAX_DRAW_SIZE)
+        widths = [*(width for width in _RUNGS if min_size <= width < top / 1.5), top]
         if is_concrete(self.law):
             likely = np.asarray(self.law.probs).reshape(-1, self.max_size + 1) > _NEGLIGIBLE
             sizes = np.flatnonzero(likely.any(0))
@@ -202,25 +214,21 @@ class Sampler:
                 widths = widths[first : last + 1]
         return tuple(widths)
 
-    def _source(self, width: int) -> tuple[Any, ...]:
+    def _source(self, width: int) -> _Source:
         if not self.constant or width == 0:
-            return None, self.kernel, self.need, self.risky, self.kernel_owners
+            return _Source(None, self.kernel, self.need, self.risky, self.kernel_owners)
         if width not in self.tables:
             self.tables[width] = _prepare(self.kernel, Need(width, 0.0), width=width)
-        return (
-            self.tables[width],
-            None if self.risky is None else self.kernel,
-            None,
-            self.risky,
-            None,
-        )
+        kernel = None if self.risky is None else self.kernel
+        return _Source(self.tables[width], kernel, None, self.risky, None)
 
-    def sample(self, key: Array, shape: tuple[int, ...], masks: bool) -> Array:
-        """Masks or index vectors, of shape sample_shape + batch_shape + event_shape."""
+    def sample(self, key: Array, sample_shape: tuple[int, ...], length: int, masks: bool) -> Array:
+        """Masks or index vectors of the given ``length``."""
+        shape = (*sample_shape, *self.law_owners.shape, length)
         rows = math.prod(shape[:-1])
         if rows == 0:
             return jnp.zeros(shape, jnp.int32)
-        limit = min(shape[-1], MAX_DRAW_SIZE)
+        limit = min(length, MAX_DRAW_SIZE)
         if self.fixed and self.max_size <= limit:
             sizes: Any = np.full(rows, self.max_size)
         else:
@@ -251,8 +259,13 @@ class Sampler:
             np.asarray(self.law.probs)
         ).any():  # no size was drawn, so name the largest allowed
             size = self.max_size
+        rank = int(_numerical_rank(self.kernel, self.need))
+        if rank < size:
+            cause = f"the kernel's numerical rank is {rank}"
+        else:
+            cause = "the kernel's small eigenvalues are too near its rounding error"
         return ValueError(
-            f"Cannot draw sets of up to k = {size} items: the kernel's numerical rank is "
-            f"{int(_numerical_rank(self.kernel, self.need))}, and at or above it rounding would "
-            "decide the draw. Ask for smaller sets, or use kernel.with_ridge(eps)."
+            f"Cannot draw sets of up to k = {size} items: {cause}, so rounding would decide the "
+            "draw. Use kernel.with_ridge(eps), with an eps well above that rounding error, or a "
+            "LowRank kernel, or smaller sets."
         )

@@ -14,14 +14,15 @@ from numpyro.distributions.batch_util import promote_batch_shape
 
 from .._numerics.batching import align, batch_shape, pad_batch
 from .._numerics.polynomials import Polynomials
-from .._numerics.sets import distinct_rows
+from .._numerics.rank import max_doubt
+from .._numerics.sets import Sets, distinct_rows
 from .._numerics.spectra import Need
 from .._numerics.tracing import is_concrete, on_device
 from .._numerics.wide import Wide
 from ..kernels import Kernel, checks
 from ..kernels.algebra import WithQuality
 from ..kernels.coercion import as_structure
-from ..kernels.normalizers import polynomials, uses_circles
+from ..kernels.normalizers import polynomials
 from ..kernels.structure import Structure
 from . import marginals, weights
 from .draws import Sampler
@@ -33,6 +34,7 @@ from .supports import Masks, Observed, namespace
 
 T = TypeVar("T")
 
+_MAX_TRACED_SIZE = 2048
 _MAX_STORED = 1 << 25  # the spectra of a larger batch are computed in steps, and not kept
 
 
@@ -183,17 +185,21 @@ class GDPP(Distribution):
         return ground._decompose(self._need())
 
     def _normalized(self, table: Polynomials) -> SizeLaw:
-        return weighted_law(table, self._weights)
+        return weighted_law(table, self._weights, max_doubt(self.kernel.eps))
 
     def _law_from(self, kernel: Structure) -> SizeLaw:
         return self._normalized(polynomials(kernel, self._need(), self._min_size, self.max_size))
 
+    def _for_polynomials(self) -> Structure:
+        circles = self._ground._on_circles(self.max_size - self._min_size)
+        return self._ground if circles else self._decomposed()
+
     def _for_normalizer(self) -> Structure:
-        return self._ground if uses_circles(self._ground) else self._decomposed()
+        return self._for_polynomials()
 
     @remembered
     def _law(self) -> SizeLaw:
-        return self._law_from(GDPP._for_normalizer(self))
+        return self._law_from(self._for_polynomials())
 
     def _factor(self) -> Wide:
         """π(k) / Z."""
@@ -220,11 +226,18 @@ class GDPP(Distribution):
         >>> GDPP(np.eye(5), [0, 0, 1]).sample(jax.random.key(0), (3,)).sum(-1).tolist()
         [2, 2, 2]
         """
-        return self._sampler().sample(key, self.shape(tuple(sample_shape)), masks=True)
+        return self._sampler().sample(key, sample_shape, self.event_shape[0], masks=True)
 
     def log_prob(self, value: ArrayLike) -> Array:
         """log P(S), for masks of any dtype. It is -inf for an impossible set, and never NaN."""
         return self._log_prob(self.support.read(value))
+
+    def _largest(self, sets: Sets) -> int:
+        """The largest size to provide for. A traced mask could hold all N, in an N x N minor."""
+        known = is_concrete(sets) or sets.labels is not None
+        bounded = self.max_size < self.event_shape[0] or self._min_size > _MAX_TRACED_SIZE
+        dense = self.kernel._form is None and not self.kernel._cheap_spectrum
+        return self.max_size if known or bounded or dense else min(self.max_size, _MAX_TRACED_SIZE)
 
     def _log_prob(self, observed: Observed) -> Array:
         factor, ground = self._factor(), self._ground
@@ -237,7 +250,7 @@ class GDPP(Distribution):
                 f"broadcast with the batch shape {self.batch_shape}."
             ) from None
         cells = self._owners(ground.batch_shape)
-        return log_probs(ground, cells, factor, owners, observed, self.max_size)
+        return log_probs(ground, cells, factor, owners, observed, self._largest(observed.sets))
 
     @property
     def log_normalizer(self) -> Array:
@@ -264,7 +277,7 @@ class GDPP(Distribution):
         return mean * (1 - mean)
 
     def _inclusion(self, include: Any, exclude: Any) -> Wide:
-        query = marginals.read_query(include, exclude, self.event_shape[0], self.max_size)
+        query = marginals.read_query(include, exclude, self.event_shape[0], self._largest)
         law = self._rows.gather((self._ground, self._factor()), self._table_shape)
         whole = self._spread(self._whole(), 0)
         return marginals.inclusion((*law, whole), query, self._need(), flat=self._flat)
@@ -323,7 +336,7 @@ class SizeMarginalGDPP(GDPP):
         return Need(self.max_size, 0.0)  # every e_k is a divisor
 
     def _normalized(self, table: Polynomials) -> SizeLaw:
-        return marginal_law(table, self._weights, self._stock)
+        return marginal_law(table, self._weights, self._stock, max_doubt(self.kernel.eps))
 
 
 @promote_batch_shape.register

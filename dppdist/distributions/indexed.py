@@ -43,7 +43,7 @@ class Indexed(Distribution):
         return IndexVectors(masks.num_items, masks.min_size, masks.max_size)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.base_dist._sampler().sample(key, self.shape(tuple(sample_shape)), masks=False)
+        return self.base_dist._sampler().sample(key, sample_shape, self.event_shape[0], masks=False)
 
     def log_prob(self, value: ArrayLike) -> Array:
         return self.base_dist._log_prob(self.support.read(value))

@@ -1,6 +1,7 @@
 """Inclusion probabilities. A ``factor`` of length one serves all sizes, as in a DPP."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from .._numerics.wide import Wide
 from ..kernels import checks
 from ..kernels.algebra import WithQuality
 from ..kernels.conditioned import Conditioned
-from ..kernels.normalizers import member_cost, member_log_det, member_polynomials, uses_circles
+from ..kernels.normalizers import member_cost, member_log_det, member_polynomials
 from ..kernels.structure import Structure
 
 
@@ -71,12 +72,13 @@ def item_rates(
     kernel: Structure, factor: Wide, need: Need, whole: Array, *, min_size: int, flat: bool
 ) -> Array:
     """P(i ∈ S) for every item and every member of the batch; NaN unless the law is ``whole``."""
-    tilt = uses_circles(kernel) or (flat and not kernel._cheap_spectrum)
+    length = factor.mantissa.shape[-1]
+    tilt = not kernel._cheap_spectrum if flat else kernel._on_circles(length - 1 - min_size)
     rates = over_batch(
         lambda one: (_by_tilting if tilt else _by_spectrum)(one[0], one[1], need, min_size, flat),
         (kernel, factor),
         kernel._batch_ndim,
-        member_cost(kernel, factor.mantissa.shape[-1]),
+        member_cost(kernel, min_size, length - 1),
     )
     return jnp.where(whole[..., None], rates, jnp.nan)
 
@@ -89,14 +91,16 @@ def _as_mask(items: Any, num_items: int, name: str) -> tuple[Any, Any, int]:
     indices = checks.as_indices(items, num_items, name)
     with eagerly(indices):
         mask = to_masks(jnp.asarray(indices), num_items) > 0
-        return mask, (indices >= 0).all(-1), indices.shape[-1]
+        return mask, (indices >= -1).all(-1), indices.shape[-1]
 
 
-def read_query(include: Any, exclude: Any, num_items: int, max_size: int) -> tuple[Any, ...]:
-    """The ``query`` of `inclusion`."""
+def read_query(
+    include: Any, exclude: Any, num_items: int, largest: Callable[[Sets], int]
+) -> tuple[Any, ...]:
+    """The ``query`` of `inclusion`. ``largest`` bounds the items that it may include."""
     inside, valid_inside, most = _as_mask(include, num_items, "include")
     outside, valid_outside, _ = _as_mask(exclude, num_items, "exclude")
-    width = min(most, max_size)
+    width = min(most, largest(Sets(inside)))
     indices: Any
     if is_concrete(inside):
         indices = host_indices(Sets(np.asarray(inside).reshape(-1, num_items)))[:, :width]
@@ -140,5 +144,5 @@ def inclusion(
 
     kernel, factor, _ = law
     parts = align(distribution=(law, kernel._batch_ndim), items=(query, query[-1].ndim))
-    cost = member_cost(WithQuality(kernel, query[1]), factor.mantissa.shape[-1])
+    cost = member_cost(WithQuality(kernel, query[1]), 0, factor.mantissa.shape[-1] - 1)
     return over_batch(probability, parts, parts[1][-1].ndim, cost)

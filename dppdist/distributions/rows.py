@@ -58,6 +58,7 @@ class Rows(eqx.Module):
             else part
             for part in parts
         )
+        parts = tuple(p.astype(int) if getattr(p, "size", 1) == 0 else p for p in parts)
         if not is_concrete(owners, parts):
             return Rows.of(jnp.asarray(owners).at[parts].get(mode="fill", fill_value=-1))
         try:

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._numerics.polynomials import Polynomials
-from .._numerics.rank import MAX_DOUBT
 from .._numerics.tracing import compiled
 from .._numerics.wide import Wide
 
@@ -27,13 +26,13 @@ def relevant_floor(weights: Wide) -> Array:
 
 
 @compiled
-def weighted_law(table: Polynomials, weights: Wide) -> SizeLaw:
+def weighted_law(table: Polynomials, weights: Wide, max_doubt: float | Array) -> SizeLaw:
     """Z = Σ_k π(k) e_k, and p_k = π(k) e_k / Z."""
     terms = weights.times(table.wide)
     total = terms.total()
     errors = Wide(weights.mantissa * table.doubt, terms.log_scale - total.log_scale).value()
     doubt = lax.stop_gradient(errors.sum(-1, keepdims=True) / total.mantissa)
-    usable = doubt < MAX_DOUBT
+    usable = doubt < max_doubt
     return SizeLaw(
         weights.over(total, usable),
         jnp.where(usable, terms.over(total, usable).value(), jnp.nan),
@@ -43,7 +42,9 @@ def weighted_law(table: Polynomials, weights: Wide) -> SizeLaw:
 
 
 @compiled
-def marginal_law(table: Polynomials, weights: Wide, available: Array | None) -> SizeLaw:
+def marginal_law(
+    table: Polynomials, weights: Wide, available: Array | None, max_doubt: float
+) -> SizeLaw:
     """π(k) = p_k / e_k.
 
     p is renormalized over the sizes that the structure allows. The numerical rank plays no part
@@ -54,16 +55,16 @@ def marginal_law(table: Polynomials, weights: Wide, available: Array | None) -> 
         weights = Wide(jnp.where(allowed, weights.mantissa, 0.0), weights.log_scale)
     total = weights.total()
     probs = weights.over(total, total.mantissa > 0)
-    usable = table.doubt < MAX_DOUBT * table.mantissa
+    usable = table.doubt < max_doubt * table.mantissa
     values = jnp.where(total.mantissa > 0, probs.value(), jnp.nan)
     doubt = lax.stop_gradient(values * table.doubt).sum(-1)
     return SizeLaw(probs.over(table.wide, usable), values, total.log()[..., 0], doubt)
 
 
 @compiled
-def flat_law(log_det: Array, doubt: Array) -> tuple[Wide, Array]:
+def flat_law(log_det: Array, doubt: Array, max_doubt: float) -> tuple[Wide, Array]:
     """The one factor 1 / det(I + L) that serves all sizes, and the log-normalizer."""
-    usable = doubt < MAX_DOUBT
+    usable = doubt < max_doubt
     factor = Wide.exp(jnp.where(usable, -log_det, -jnp.inf)[..., None])
     return factor, jnp.where(usable, log_det, jnp.nan)
 

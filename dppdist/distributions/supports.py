@@ -90,6 +90,8 @@ class IndexVectors(Subsets):
                 f"{indices.dtype} and shape {indices.shape}."
             )
         xp = namespace(indices)
+        # N and -1 may not fit a narrower dtype.
+        indices = indices.astype(int if indices.dtype.kind in "iu" else float)
         present = (indices >= 0) & (indices < self.num_items) & (xp.floor(indices) == indices)
         sizes = xp.where((present | (indices == -1)).all(-1), present.sum(-1), -1)
         return Observed(Sets(present, xp.where(present, indices, 0).astype(np.int32)), sizes)

@@ -4,11 +4,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._numerics.batching import Position, pick
-from .._numerics.derivatives import safe_sqrt
 from .._numerics.spectra import Need
 from .._numerics.tracing import eagerly, is_concrete
 from .decomposed import Wrapper
-from .structure import ALL, Form, Items, SpectralFunction, Structure
+from .structure import ALL, FEW_ITEMS, Form, Items, SpectralFunction, Structure
 
 
 class SameEigenvectors(Wrapper):
@@ -29,8 +28,9 @@ class SameEigenvectors(Wrapper):
     @property
     def _cheap_spectrum(self) -> bool:
         # A constant kernel under a traced parameter is decomposed once, while tracing.
-        constant = is_concrete(self.kernel) and not is_concrete(self)
-        return self._inherits and (self.kernel._cheap_spectrum or constant)
+        inner = self.kernel
+        constant = is_concrete(inner) and not is_concrete(self) and not inner._on_circles(0)
+        return self._inherits and (inner._cheap_spectrum or inner._thin or constant)
 
     @property
     def _spectrum_cost(self) -> int:
@@ -52,9 +52,14 @@ class Scaled(SameEigenvectors):
     def _dense(self) -> Array:
         return self.scale * self.kernel._dense()
 
+    @property
+    def _form(self) -> Form | None:
+        # The factor √c B has no derivative at c = 0, so it serves only where it saves much.
+        return self.kernel._form if self.num_items > FEW_ITEMS else None
+
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
         factor, diagonal = self.kernel._factors(items)
-        return safe_sqrt(self.scale) * factor, None if diagonal is None else self.scale * diagonal
+        return jnp.sqrt(self.scale) * factor, None if diagonal is None else self.scale * diagonal
 
     def _decompose(self, need: Need) -> Structure:
         with eagerly(need, self.scale):
@@ -133,7 +138,7 @@ class WithQuality(Wrapper):
 
 
 class Restricted(Wrapper):
-    """Items are distinct, and a traced index that is not valid comes as -1."""
+    """Distinct items. An index of -1 is padding, and -2 is a traced index that was not valid."""
 
     indices: Array
 
@@ -141,13 +146,24 @@ class Restricted(Wrapper):
     def num_items(self) -> int:
         return self.indices.shape[-1]
 
+    @property
+    def _even(self) -> bool:
+        return False
+
     def _block(self, at: Position, rows: Array, cols: Array) -> Array:
         rows, cols = pick(self.indices, at, rows), pick(self.indices, at, cols)
-        return jnp.where(rows[:, None] < 0, jnp.nan, self.kernel._block(at, rows, cols))
+        block = self.kernel._block(at, jnp.maximum(rows, 0), jnp.maximum(cols, 0))
+        return _blanked(block, jnp.minimum(rows[:, None], cols))
 
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
-        factor, diagonal = self.kernel._factors(self.indices[items])
-        return jnp.where(self.indices[items, None] < 0, jnp.nan, factor), diagonal
+        indices = self.indices[items]
+        factor, diagonal = self.kernel._factors(jnp.maximum(indices, 0))
+        diagonal = None if diagonal is None else _blanked(diagonal, indices)
+        return _blanked(factor, indices[:, None]), diagonal
+
+
+def _blanked(values: Array, indices: Array) -> Array:
+    return jnp.where(indices >= 0, values, jnp.where(indices == -1, 0.0, jnp.nan))
 
 
 class Sum(Wrapper):

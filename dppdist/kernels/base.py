@@ -96,6 +96,8 @@ class Kernel(eqx.Module):
     def restrict(self, indices: ArrayLike) -> "Kernel":
         """The kernel on the items ``indices`` of shape (..., n), numbered 0 to n - 1.
 
+        An index of -1 is padding: an item of quality zero.
+
         >>> from dppdist.kernels import RBF
         >>> RBF([0.0, 1.0, 2.0, 3.0], 1.0).restrict([[0, 1], [0, 3], [2, 1]]).batch_shape
         (3,)

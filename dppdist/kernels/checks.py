@@ -160,11 +160,17 @@ def as_semidefinite(value: Any, name: str, eps: float) -> Array:
     matrix = as_symmetric(value, name, eps)
 
     def message() -> str:
-        return (
+        values = np.linalg.eigvalsh(matrix)
+        text = (
             f"{name} is indefinite, not positive semidefinite: it has the eigenvalue "
-            f"{np.linalg.eigvalsh(matrix).min():.3g}. kernels.nearest_psd(matrix) clips the "
-            "negative eigenvalues."
+            f"{values.min():.3g}. kernels.nearest_psd(matrix) clips the negative eigenvalues."
         )
+        if -values.min() < 1e-6 * values.max():
+            text += (
+                " This one may be the rounding of a float32 matrix C. If so, pass C itself, and "
+                "scale the kernel: c * kernels.Dense(C).with_quality(q)."
+            )
+        return text
 
     return require(_is_semidefinite(matrix, eps=eps), matrix, message)
 
@@ -178,7 +184,7 @@ def as_count(value: Any, name: str, least: int = 0) -> int:
 
 
 def as_indices(value: Any, num_items: int, name: str) -> Any:
-    """Distinct item numbers of shape (..., n). Traced ones that are not valid become -1."""
+    """Distinct item numbers (..., n), padded with -1. Traced ones that are not valid become -2."""
     indices = as_array(sorted(value) if isinstance(value, set | frozenset) else value, name)
     if indices.ndim == 0 or (indices.dtype.kind not in "iu" and indices.size):
         raise ValueError(
@@ -186,20 +192,21 @@ def as_indices(value: Any, num_items: int, name: str) -> Any:
             f"shape {indices.shape}."
         )
     xp = np if is_concrete(indices) else jnp
-    outside = (indices < 0) | (indices >= num_items)
+    indices = indices.astype(int)  # N itself may not fit a narrower dtype
+    outside = (indices < -1) | (indices >= num_items)
     ordered = xp.sort(indices, axis=-1)
-    repeated = ordered[..., 1:] == ordered[..., :-1]
+    repeated = (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)
     if xp is jnp:
-        return jnp.where(outside | repeated.any(-1, keepdims=True), -1, indices.astype(int))
+        return jnp.where(outside | repeated.any(-1, keepdims=True), -2, indices)
     if outside.any():
         fault = first_fault(indices, outside)
         raise ValueError(f"{name} must lie between 0 and {num_items - 1}, but has {fault}.")
     if repeated.any():
         raise ValueError(
             f"{name} repeats item {ordered[..., 1:][repeated][0]}. Integers are read as item "
-            "numbers, not as a mask of zeros and ones."
+            "numbers, not as a mask of zeros and ones, and padding is -1."
         )
-    return indices.astype(int)
+    return indices
 
 
 def as_mask(value: Any, num_items: int, name: str) -> Array:

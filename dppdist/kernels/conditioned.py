@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from .._numerics.batching import Position, member
 from .._numerics.derivatives import attach, safe_sqrt
-from .._numerics.determinants import invert, pad_with_identity
+from .._numerics.determinants import cholesky, invert, pad_with_identity, solve_lower
 from .._numerics.rank import singular_below
 from .decomposed import Wrapper
 from .structure import ALL, Items
@@ -37,8 +37,11 @@ class Conditioned(Wrapper):
     def _dense(self) -> Array:
         matrix, present = self.kernel._dense(), self.indices >= 0
         border = jnp.where(present[:, None], matrix[self.indices], 0.0)
-        _, inverse = invert(pad_with_identity(border[:, self.indices], present), self.eps)
-        schur = matrix - border.T @ inverse @ border
+        corner = pad_with_identity(border[:, self.indices], present)
+        # The inverse gives the derivatives, but would lose the value of a smooth kernel.
+        root = solve_lower(cholesky(lax.stop_gradient(corner)), lax.stop_gradient(border))
+        root = jnp.where(jnp.isfinite(root), root, 0.0)  # a singular A has no chance anyway
+        schur = matrix - attach(root.T @ root, border.T @ invert(corner, self.eps)[1] @ border)
         schur = (schur + schur.T) / 2
         diagonals = jnp.diagonal(schur), jnp.diagonal(matrix)
         return self._without_dependents(self._without_dependents(schur, *diagonals).T, *diagonals)

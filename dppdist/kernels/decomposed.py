@@ -82,8 +82,7 @@ class Decomposed(Wrapper):
 @compiled
 def _spectra(kernel: Structure, need: Need) -> Spectrum:
     def spectrum(one: Structure) -> Spectrum:
-        form = one._form
-        if form and not form.diagonal and form.width < one.num_items:
+        if one._thin:
             return factor_spectrum(one._factors()[0], need)
         return matrix_spectrum(valid_matrix(one), one.eps, need, one._even)
 

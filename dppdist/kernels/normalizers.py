@@ -19,17 +19,7 @@ from .._numerics.primitives import second_order
 from .._numerics.spectra import Need
 from .._numerics.tracing import compiled
 from .dense import raise_if_invalid, valid_matrix
-from .structure import Structure
-
-MAX_SIZE_ON_CIRCLES = 5000
-_MAX_ITEMS_DENSE = 128  # up to here, a dense spectrum is faster than the circles
-
-
-def uses_circles(kernel: Structure) -> bool:
-    form = kernel._form
-    if kernel._stored or form is None or not form.diagonal:
-        return False
-    return kernel.num_items > max(_MAX_ITEMS_DENSE, 4 * form.width)
+from .structure import MAX_SIZE_ON_CIRCLES, Structure
 
 
 def _of_spectrum(function: Callable[[Array, Array], Any], kernel: Structure) -> tuple[Array, ...]:
@@ -44,11 +34,12 @@ def _of_spectrum(function: Callable[[Array, Array], Any], kernel: Structure) -> 
 
 
 def member_polynomials(kernel: Structure, need: Need, min_size: int, max_size: int) -> Polynomials:
-    if uses_circles(kernel):
+    if kernel._on_circles(max_size - min_size):
         if max_size > MAX_SIZE_ON_CIRCLES:
             raise ValueError(
-                f"A low-rank kernel with a diagonal allows sets of all {kernel.num_items:,} items, "
-                f"and the limit is {MAX_SIZE_ON_CIRCLES:,}. Pass a smaller max_size."
+                f"The size law of a low-rank kernel with a diagonal is limited to sets of "
+                f"{MAX_SIZE_ON_CIRCLES:,} items, and this one goes up to {max_size:,}. Use a GDPP "
+                "with a smaller max_size."
             )
         factor, diagonal = kernel._factors()
         assert diagonal is not None
@@ -74,10 +65,11 @@ def member_log_det(kernel: Structure) -> tuple[Array, ...]:
     return jnp.log1p(diagonal).sum() + dual, doubt
 
 
-def member_cost(kernel: Structure, max_size: int) -> int:
+def member_cost(kernel: Structure, min_size: int, max_size: int) -> int:
     """The numbers that a normalizer of one member holds."""
-    # Circles are skipped by a branch, and vectorizing would take them all.
-    return WORKSPACE if uses_circles(kernel) else kernel._spectrum_cost + kernel.max_rank * max_size
+    if kernel._on_circles(max_size - min_size):
+        return WORKSPACE  # circles are skipped by a branch, and vectorizing would take them all
+    return kernel._spectrum_cost + kernel.max_rank * max_size
 
 
 @compiled
@@ -86,7 +78,7 @@ def _polynomials(kernel: Structure, need: Need, *, min_size: int, max_size: int)
         lambda one: member_polynomials(one, need, min_size, max_size),
         kernel,
         kernel._batch_ndim,
-        member_cost(kernel, max_size),
+        member_cost(kernel, min_size, max_size),
     )
 
 

@@ -6,7 +6,6 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from .._numerics.batching import Position, align, pick
-from .._numerics.derivatives import safe_sqrt
 from .._numerics.rank import EPS, asymmetry_allowed, negativity_allowed
 from .._numerics.tracing import compiled
 from . import checks
@@ -97,7 +96,7 @@ class Spectral(Structure):
         return Form(self.max_rank, False) if thin else None
 
     def _factors(self, items: Items = ALL) -> tuple[Array, None]:
-        return self.eigenvectors[items] * safe_sqrt(self.eigenvalues), None
+        return self.eigenvectors[items] * jnp.sqrt(self.eigenvalues), None
 
     @property
     def _stored(self) -> bool:

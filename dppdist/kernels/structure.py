@@ -18,6 +18,9 @@ SpectralFunction = Callable[[Array], Array]
 Items = Array | slice
 ALL = slice(None)
 
+FEW_ITEMS = 128  # up to here, the dense matrix costs about as little as any structure
+MAX_SIZE_ON_CIRCLES = 5000
+
 
 class Form(NamedTuple):
     """Says that L = B Bᵀ + diag(D), with ``width`` columns in B, and whether there is a D."""
@@ -91,6 +94,19 @@ class Structure(Kernel):
     def _form(self) -> Form | None:
         return None
 
+    @property
+    def _thin(self) -> bool:
+        """Whether L = B Bᵀ with fewer columns than items, so that the dual has its spectrum."""
+        form = self._form
+        return form is not None and not form.diagonal and form.width < self.num_items
+
+    def _on_circles(self, sizes: int) -> bool:
+        """Whether e_k for so many ``sizes`` comes from circles. Else the spectrum is faster."""
+        form, n = self._form, self.num_items
+        if self._stored or form is None or not form.diagonal:
+            return False
+        return n > max(FEW_ITEMS, 4 * form.width, min(4 * sizes, MAX_SIZE_ON_CIRCLES))
+
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
         """The rows of B and D for some items, where there is a `_form`."""
         raise NotImplementedError
@@ -120,9 +136,7 @@ class Structure(Kernel):
     @property
     def _spectrum_cost(self) -> int:
         """The numbers that a decomposition of one member holds."""
-        form = self._form
-        thin = form is not None and not form.diagonal
-        return self.num_items * (self.max_rank if thin else self.num_items)
+        return self.num_items * (self.max_rank if self._thin else self.num_items)
 
     def _decompose(self, need: Need) -> "Structure":
         """The same kernel, `_stored`."""

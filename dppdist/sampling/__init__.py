@@ -1,5 +1,5 @@
 """The exact k-DPP sampler: `prepare` once for a spectrum, then `draw` many times."""
 
-from dppdist.sampling.exact import Tables, draw, prepare
+from .exact import Tables, draw, prepare
 
 __all__ = ["Tables", "draw", "prepare"]

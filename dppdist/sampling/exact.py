@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dppdist._numerics.polynomials import log_prefix_table
-from dppdist.sampling._arrays import get, positions, put, search, take
-from dppdist.sampling._batching import map_draws
-from dppdist.sampling.elimination import Elimination
-from dppdist.sampling.rejection import Rejection
+from .._numerics.polynomials import log_prefix_table
+from ._arrays import get, positions, put, search, take
+from ._batching import map_draws
+from .elimination import Elimination
+from .rejection import Rejection
 
 
 class Tables(NamedTuple):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dppdist.sampling._arrays import (
+from ._arrays import (
     EMPTY,
     LANES,
     get,
