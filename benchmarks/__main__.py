@@ -9,7 +9,7 @@ import platform
 import jax
 import pandas as pd
 
-NAMES = ("likelihood", "draws", "scale", "interfaces", "quickstart")
+NAMES = ("likelihood", "draws", "chains", "scale", "interfaces", "quickstart")
 
 
 def main() -> None:

@@ -4,11 +4,7 @@ Each row runs in a process of its own, and the memory is that whole process's.
 """
 
 import functools
-import multiprocessing
-import resource
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
@@ -18,7 +14,7 @@ import numpyro.distributions as dist
 
 from dppdist import DPP, GDPP, KDPP, kernels
 
-from .timing import Row, measure
+from .timing import Row, in_own_process, measure, peak_mb
 
 LAWS = {
     "DPP": lambda kernel, k: DPP(kernel),
@@ -66,8 +62,7 @@ def _row(structure: str, law: str, n: int, limit_mb: int | None) -> Row:
     (timing,) = measure(call, rounds=3)
     if not all(np.isfinite(leaf).all() for leaf in timing.result):
         raise AssertionError("The value or the gradient is not finite.")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_mb = peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+    memory = peak_mb()
     return {
         "kernel": structure,
         "law": law,
@@ -75,9 +70,9 @@ def _row(structure: str, law: str, n: int, limit_mb: int | None) -> Row:
         "ms": 1e3 * timing.seconds,
         "us_per_item": 1e6 * timing.seconds / n,
         "compile_s": timing.compile_seconds,
-        "peak_mb": peak_mb,
+        "peak_mb": memory,
         "limit_mb": limit_mb,
-        "met": None if limit_mb is None else peak_mb < limit_mb,
+        "met": None if limit_mb is None else memory < limit_mb,
     }
 
 
@@ -88,5 +83,4 @@ def run() -> Iterator[Row]:
         *(("Kronecker", law, 128**2, 500) for law in LAWS),
     ]
     for job in jobs:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            yield pool.submit(_row, *job).result()
+        yield in_own_process(_row, *job)

@@ -1,8 +1,12 @@
 """Timing two sides in one run."""
 
+import multiprocessing
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +42,17 @@ def measure(*functions: Callable[[], Any], rounds: int = 5, seconds: float = 0.2
         Timing(median, max(first - median, 0.0), result)
         for median, (first, result) in zip(medians, firsts, strict=True)
     ]
+
+
+def peak_mb() -> float:
+    """The most memory that this process has held, with Python, JAX and the compiler."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+
+
+def in_own_process(function: Callable[..., Row], *args: Any) -> Row:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def check_agreement(a: Any, b: Any, tolerance: float = 1e-8) -> None:

@@ -82,3 +82,14 @@ def five_percent_off(probs):
     signs[np.argsort(probs)] = (-1) ** np.arange(len(probs))
     wrong = np.maximum(probs, 0) * (1 + 0.05 * signs)
     return wrong / wrong.sum()
+
+
+def check_fit(masks, probs):
+    """The draws fit the law, and the same test rejects draws from a law that is 5% off."""
+    assert fit_p_value(masks, probs) > 1e-3
+    wrong = np.random.default_rng(0).choice(len(probs), len(masks), p=five_percent_off(probs))
+    assert fit_p_value(all_masks(masks.shape[1])[wrong], probs) < 1e-3
+
+
+def as_masks(indices, n):
+    return (np.asarray(indices)[..., None] == np.arange(n)).sum(-2)

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from cases import KERNELS, gram
 from numpy.testing import assert_array_equal
-from reference import M, all_masks, enumerate_law, fit_p_value, five_percent_off
+from reference import M, as_masks, check_fit, enumerate_law
 from scipy import stats
 
 from dppdist import DPP, GDPP, KDPP, kernels
@@ -15,17 +15,6 @@ KEY = jax.random.key(1)
 COUNT = 60_000
 MATRIX = gram(np.random.default_rng(0), 6)
 GAPS = np.array([1, 0, 2, 3, 0, 9.0])
-
-
-def check_fit(masks, probs):
-    """The draws fit the law, and the same test rejects draws from a law that is 5% off."""
-    assert fit_p_value(masks, probs) > 1e-3
-    wrong = np.random.default_rng(0).choice(len(probs), len(masks), p=five_percent_off(probs))
-    assert fit_p_value(all_masks(masks.shape[1])[wrong], probs) < 1e-3
-
-
-def as_masks(indices, n):
-    return (np.asarray(indices)[..., None] == np.arange(n)).sum(-2)
 
 
 @pytest.mark.parametrize(

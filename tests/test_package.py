@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"dppdist": "dppdist", "models": "dppdist/models", "examples": "dppdist/examples"}
-LAYERS = ["_numerics", "kernels", "sampling", "distributions"]
+LAYERS = ["_numerics", "kernels", "sampling", "mcmc", "distributions", "diagnostics"]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,8 @@ jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
 
 @pytest.mark.parametrize("layer", LAYERS[:-1])
 def test_imports_point_one_way(layer):
-    above = {*LAYERS[LAYERS.index(layer) + 1 :], "numpyro"}
+    above = set(LAYERS[LAYERS.index(layer) + 1 :])
+    above |= {"arviz", "matplotlib"} if layer in ("mcmc", "distributions") else {"numpyro"}
     for path in (ROOT / "dppdist" / layer).glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):

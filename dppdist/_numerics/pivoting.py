@@ -15,13 +15,19 @@ class Pivoted(NamedTuple):
     rows: Array  # (width, N): the transposed factor, zero from row `rank` on
     pivots: Array  # (width,): the items in the order chosen, then -1
     residual: Array  # (N,): the diagonal that is left; zero for the pivots and dependent items
+    traces: Array  # (width,): the trace that was left before each step, then 0
     dropped: Array  # (N,): what the rank rule may have cut from each dependent item
 
 
 def pivoted_cholesky(
-    column: Callable[[Array], Array], diagonal: Array, width: int, eps: float, tol: ArrayLike = 0.0
+    column: Callable[[Array], Array],
+    diagonal: Array,
+    width: int,
+    eps: float,
+    tol: ArrayLike = 0.0,
+    choose: Callable[[Pivoted], Array] = lambda state: jnp.argmax(state.residual),
 ) -> Pivoted:
-    """Take the largest residual until the trace left is at most ``tol``. Not for differentiation.
+    """Take pivots until the trace left is at most ``tol``. Not for differentiation.
 
     An item counts as dependent by its own diagonal entry, so one of tiny quality is kept.
     """
@@ -30,7 +36,7 @@ def pivoted_cholesky(
         return (state.rank < width) & (state.residual.sum() > tol)
 
     def step(state: Pivoted) -> Pivoted:
-        pivot = jnp.argmax(state.residual)
+        pivot = choose(state).astype(int)
         row = (column(pivot) - state.rows[:, pivot] @ state.rows) / jnp.sqrt(state.residual[pivot])
         active = state.residual > 0
         residual = state.residual - row**2
@@ -43,6 +49,7 @@ def pivoted_cholesky(
             state.rows.at[state.rank].set(jnp.where(active, jnp.clip(row, -bound, bound), 0.0)),
             state.pivots.at[state.rank].set(pivot),
             jnp.where(active & ~spent, residual, 0.0).at[pivot].set(0.0),
+            state.traces.at[state.rank].set(state.residual.sum()),
             dropped.at[pivot].set(0.0),
         )
 
@@ -51,6 +58,7 @@ def pivoted_cholesky(
         jnp.zeros((width, len(diagonal))),
         jnp.full(width, -1),
         jnp.maximum(diagonal, 0.0),
+        jnp.zeros(width),
         jnp.maximum(-diagonal, 0.0),
     )
     return lax.while_loop(unfinished, step, start)

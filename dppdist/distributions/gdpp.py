@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -17,14 +18,15 @@ from .._numerics.polynomials import Polynomials
 from .._numerics.rank import max_doubt
 from .._numerics.sets import Sets, distinct_rows
 from .._numerics.spectra import Need
-from .._numerics.tracing import is_concrete, on_device
+from .._numerics.tracing import eagerly, is_concrete, on_device
 from .._numerics.wide import Wide
 from ..kernels import Kernel, checks
 from ..kernels.algebra import WithQuality
 from ..kernels.coercion import as_structure
 from ..kernels.normalizers import polynomials
 from ..kernels.structure import Structure
-from . import marginals, weights
+from ..mcmc import Chain
+from . import marginals, markov, weights
 from .draws import Sampler
 from .indexed import Indexed
 from .likelihood import log_probs
@@ -228,6 +230,56 @@ class GDPP(Distribution):
         """
         return self._sampler().sample(key, sample_shape, self.event_shape[0], masks=True)
 
+    def _unnormalized(self) -> Wide:
+        """π, up to a constant, at the least cost."""
+        return self._weights
+
+    def _targets(self) -> markov.Batch:
+        pi, shape = self._unnormalized(), self._rows.shape(self._table_shape)
+        with eagerly(self._ground, self._rows):
+            kernel = self._rows.gather(self._ground, self._table_shape)
+        with eagerly(pi, self._rows):
+            logs = self._rows.gather(pi.log(), self._table_shape)
+            if self._rows.cells is not None:
+                logs = jnp.where(self._rows.cells[..., None] < 0, -jnp.inf, logs)
+        return markov.Batch(kernel, logs, np.arange(math.prod(shape)).reshape(shape))
+
+    def _rough_size_probs(self) -> np.ndarray:
+        """The law of the size to within a small factor, with no spectrum."""
+        return markov.rough_size_probs(self._targets())
+
+    def _log_weight(self, observed: Observed) -> Array:
+        """log π(|S|) det L_S, with no normalizer."""
+        return self._log_prob(observed, self._unnormalized())
+
+    def sample_mcmc(
+        self,
+        key: Array,
+        num_samples: int,
+        *,
+        num_chains: int = 4,
+        num_warmup: int | None = None,
+        thinning: int | None = None,
+        chain: Chain | None = None,
+        init: ArrayLike | None = None,
+        progress_bar: bool = False,
+    ) -> Array:
+        """Draws from Markov chains, of shape (chains, draws, *batch_shape, N).
+
+        They read entries of the kernel as they go, and need no spectrum.
+
+        :param num_warmup: the steps before the first draw.
+        :param thinning: the steps between draws. Both default to values that suit the chain.
+        :param chain: one of `dppdist.mcmc`. The default is right for every π.
+        :param init: the first sets, which broadcast to (chains, *batch_shape, N).
+
+        >>> import jax
+        >>> GDPP(np.eye(5), [0, 1, 0, 1]).sample_mcmc(jax.random.key(0), 100).shape
+        (4, 100, 5)
+        """
+        counts = num_samples, num_chains, num_warmup, thinning
+        return markov.sample_mcmc(self, self, key, counts, chain, init, progress_bar)
+
     def log_prob(self, value: ArrayLike) -> Array:
         """log P(S), for masks of any dtype. It is -inf for an impossible set, and never NaN."""
         return self._log_prob(self.support.read(value))
@@ -239,8 +291,8 @@ class GDPP(Distribution):
         dense = self.kernel._form is None and not self.kernel._cheap_spectrum
         return self.max_size if known or bounded or dense else min(self.max_size, _MAX_TRACED_SIZE)
 
-    def _log_prob(self, observed: Observed) -> Array:
-        factor, ground = self._factor(), self._ground
+    def _log_prob(self, observed: Observed, factor: Wide | None = None) -> Array:
+        factor, ground = factor or self._factor(), self._ground
         owners = self._owners(factor.mantissa.shape[:-1])
         try:
             np.broadcast_shapes(observed.sizes.shape, owners.shape)
@@ -334,6 +386,9 @@ class SizeMarginalGDPP(GDPP):
     @remembered
     def _need(self) -> Need:
         return Need(self.max_size, 0.0)  # every e_k is a divisor
+
+    def _unnormalized(self) -> Wide:
+        return self._factor()
 
     def _normalized(self, table: Polynomials) -> SizeLaw:
         return marginal_law(table, self._weights, self._stock, max_doubt(self.kernel.eps))

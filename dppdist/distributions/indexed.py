@@ -8,6 +8,8 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from ..kernels import checks
+from ..mcmc import Chain
+from . import markov
 from .supports import IndexVectors
 
 if TYPE_CHECKING:
@@ -44,6 +46,22 @@ class Indexed(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.base_dist._sampler().sample(key, sample_shape, self.event_shape[0], masks=False)
+
+    def sample_mcmc(
+        self,
+        key: Array,
+        num_samples: int,
+        *,
+        num_chains: int = 4,
+        num_warmup: int | None = None,
+        thinning: int | None = None,
+        chain: Chain | None = None,
+        init: ArrayLike | None = None,
+        progress_bar: bool = False,
+    ) -> Array:
+        """As `GDPP.sample_mcmc`, with index vectors for the draws and for ``init``."""
+        counts = num_samples, num_chains, num_warmup, thinning
+        return markov.sample_mcmc(self.base_dist, self, key, counts, chain, init, progress_bar)
 
     def log_prob(self, value: ArrayLike) -> Array:
         return self.base_dist._log_prob(self.support.read(value))

@@ -1,0 +1,136 @@
+"""The state of a chain, and the one update that every chain is made of.
+
+A set sits in W slots. An empty slot acts as an item of unit length that is orthogonal to all
+others, so adding, deleting and swapping are all "put this in that slot". That costs W entries of
+the kernel and O(W²) operations.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+from numpy.typing import ArrayLike
+
+from .._numerics.batching import member
+from .._numerics.determinants import cholesky, pad_with_identity, solve_lower
+from .._numerics.rank import singular_below
+from ..kernels import Kernel
+from ..kernels.coercion import as_structure
+from ..kernels.structure import Structure
+
+
+class Target(eqx.Module):
+    """The law F(S) = π(|S|) det L_S, for one kernel and ``log_weights`` log π(0), ..., log π(W).
+
+    >>> Target(jnp.eye(5), jnp.zeros(3)).width
+    2
+    """
+
+    kernel: Structure
+    log_weights: Array
+    diagonal: Array
+    proposal: Array  # the law of a proposed item: half uniform, and half by the diagonal
+    proposal_totals: Array
+
+    def __init__(self, kernel: Kernel | ArrayLike, log_weights: ArrayLike) -> None:
+        kernel = as_structure(kernel)
+        self.kernel = member(kernel, (0,) * kernel._batch_ndim)
+        self.log_weights = jnp.asarray(log_weights, float)
+        self.diagonal = self.kernel._diagonal()
+        # Either half alone would starve some items when qualities are far apart.
+        usable = self.diagonal > 0
+        shares = (1 / usable.sum() + self.diagonal / self.diagonal.sum()) / 2
+        self.proposal = jnp.where(usable, shares, 0.0)
+        self.proposal_totals = jnp.cumsum(self.proposal)
+
+    @property
+    def width(self) -> int:
+        return len(self.log_weights) - 1
+
+
+class State(NamedTuple):
+    """A set, with what its updates need. Members may be in any slots."""
+
+    items: Array  # (W,), with -1 for an empty slot
+    size: Array
+    log_det: Array  # log det L_S; -inf or NaN if the set is impossible
+    scales: Array  # (W,): 1 / √L_ii, or 0 for an empty slot
+    minor: Array  # (W, W): L_S scaled to a unit diagonal
+    root: Array  # (W, W): R with Rᵀ R = minor⁻¹, which loses half the digits that an inverse would
+    trace: Array  # of that inverse, for the rank rule
+
+
+def _is_regular(target: Target, trace: Array, size: Array) -> Array:
+    # With the margin of the exact sampler, so that log_prob agrees.
+    return (trace - (target.width - size)) * singular_below(2 * target.kernel.eps, size) < 1
+
+
+def factorize(target: Target, items: Array) -> State:
+    """The state of a set, computed afresh."""
+    present, safe = items >= 0, jnp.maximum(items, 0)
+    diagonal = jnp.where(present, target.diagonal[safe], 1.0)
+    scales = jnp.where(present, lax.rsqrt(diagonal), 0.0)
+    block = target.kernel._block((), safe, safe)
+    minor = pad_with_identity(scales[:, None] * block * scales, present)
+    factor = cholesky(minor)
+    root = solve_lower(factor, jnp.eye(len(items)))
+    log_det = jnp.log(diagonal * jnp.diagonal(factor) ** 2).sum()
+    size = present.sum(dtype=jnp.int32)
+    return State(items.astype(jnp.int32), size, log_det, scales, minor, root, jnp.sum(root**2))
+
+
+def is_possible(target: Target, state: State) -> Array:
+    log_mass = state.log_det + target.log_weights[state.size]
+    return jnp.isfinite(log_mass) & _is_regular(target, state.trace, state.size)
+
+
+def _get(array: Array, index: Array, axis: int = 0) -> Array:
+    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
+
+
+def replace(
+    target: Target, state: State, slot: Array, item: Array
+) -> tuple[Array, Callable[[], State]]:
+    """Put ``item``, or -1 for nothing, in ``slot``: log F(new) / F(old), and the way to the state.
+
+    The new state is put off, since most proposals are rejected.
+    """
+    here, adding, safe = jnp.arange(target.width) == slot, item >= 0, jnp.maximum(item, 0)
+    own = jnp.where(adding, _get(target.diagonal, safe), 1.0)
+    scale = jnp.where(adding, lax.rsqrt(own), 0.0)
+    entries = target.kernel._block((), safe[None], jnp.maximum(state.items, 0))[0]
+    column = jnp.where(here, 0.0, entries * state.scales * scale)
+
+    # Regress the new item on the members that stay. XLA splits long sums, slowly, but not dots.
+    leaving = _get(state.root, slot, axis=1)
+    length = leaving @ leaving  # 1 / the residual of the item that leaves
+    whitened = state.root @ column
+    whitened = whitened - leaving * (leaving @ whitened / length)
+    slopes, released = whitened @ state.root, leaving @ state.root
+    # This form of the residual is stationary in the slopes, so their error enters it squared.
+    residual = 1 + slopes @ (state.minor @ slopes - 2 * column)
+
+    old_scale = _get(state.scales, slot)
+    change = jnp.log(residual * length * own * jnp.where(old_scale > 0, old_scale**2, 1.0))
+    size = state.size + adding - (old_scale > 0)
+    trace = state.trace - released @ released / length + (1 + slopes @ slopes) / residual
+
+    def new() -> State:
+        row = (here - slopes) * lax.rsqrt(residual * length) - released / length
+        own = column + here
+        return State(
+            jnp.where(here, item.astype(jnp.int32), state.items),
+            size,
+            state.log_det + change,
+            jnp.where(here, scale, state.scales),
+            jnp.where(here[:, None], own, jnp.where(here, own[:, None], state.minor)),
+            state.root + leaving[:, None] * row,
+            trace,
+        )
+
+    repeated = adding & ((state.items == item).astype(float) @ (~here).astype(float) > 0)
+    possible = (residual > 0) & _is_regular(target, trace, size) & ~repeated
+    weights = _get(target.log_weights, size) - _get(target.log_weights, state.size)
+    return jnp.where(possible, change + weights, -jnp.inf), new

@@ -1,0 +1,269 @@
+"""The compiled chains, and ``sample_mcmc`` on top of them."""
+
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from cases import gram
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import M, as_masks, check_fit, enumerate_law, fit_p_value
+
+from dppdist import DPP, GDPP, KDPP, kernels
+from dppdist.diagnostics import coupling_bound, exact_mixing
+from dppdist.mcmc import AddDelete, DownUp, Exchange, Swap, Target
+from dppdist.mcmc.growth import jump
+from dppdist.mcmc.loop import Run, advance
+
+KEY = jax.random.key(0)
+MATRIX = gram(np.random.default_rng(0), 6)
+SMOOTH, FIXED = np.array([0.3, 1, 2, 3, 3]), np.array([0, 0, 0, 1.0])
+PLACES = 2 ** np.arange(6)[::-1]
+
+
+def target_of(matrix, weights):
+    return Target(matrix, jnp.log(weights))
+
+
+def name(value):
+    return type(value).__name__
+
+
+@pytest.mark.parametrize(
+    ("chain", "weights"),
+    [
+        (AddDelete(), SMOOTH),
+        (Swap(), FIXED),
+        (DownUp(), SMOOTH),
+        (DownUp(), FIXED),
+        (Exchange(), SMOOTH),
+        (Exchange(), FIXED),
+    ],
+    ids=name,
+)
+def test_one_compiled_step_follows_the_exact_matrix(chain, weights):
+    exact, target = exact_mixing(GDPP(MATRIX, weights), chain), target_of(MATRIX, weights)
+
+    @jax.jit
+    def step(items):
+        state = chain.init(target, items)
+        return jax.vmap(lambda key: chain.step(target, state, key).items)(
+            jax.random.split(KEY, 300_000)
+        )
+
+    starts = (
+        [[4, 0, 2], [1, 3, 5]] if weights is FIXED else [[-1] * 4, [4, -1, 2, -1], [0, 1, 5, 3]]
+    )
+    for items in starts:
+        row = np.flatnonzero((exact.states == as_masks(items, 6)).all(1))[0]
+        probs = np.bincount(exact.states @ PLACES, exact.transition[row], minlength=64)
+        check_fit(as_masks(step(np.array(items)), 6), probs)
+
+
+def exact_jump(matrix, weights):
+    """The jump's transition matrix, from every order and every growth."""
+    n, width = len(matrix), len(weights) - 1
+
+    def det(items):
+        return np.linalg.det(matrix[np.ix_(items, items)])
+
+    transition = np.zeros((2**n, 2**n))
+    for sequence in itertools.permutations(range(n), width):
+        prefixes = [list(sequence[:k]) for k in range(width + 1)]
+        totals = [sum(det([*p, i]) for i in range(n) if i not in p) / det(p) for p in prefixes[:-1]]
+        chances = [
+            det(b) / det(a) / t for a, b, t in zip(prefixes, prefixes[1:], totals, strict=False)
+        ]
+        keep = weights * np.cumprod([1, *(totals / np.arange(1, width + 1))])
+        codes = [sum(2 ** (n - 1 - i) for i in p) for p in prefixes]
+        for k, code in enumerate(codes):
+            transition[code, codes] += np.prod(chances[k:]) / math.factorial(k) * keep / keep.sum()
+    return transition
+
+
+def test_the_jump_is_invariant_and_compiled_right():
+    weights = np.array([1, 0, 0.5, 0, 4])
+    transition, probs = exact_jump(MATRIX, weights), enumerate_law(MATRIX, weights)[0]
+    assert_allclose(probs @ transition, probs, atol=1e-12)
+    target = target_of(MATRIX, weights)
+    state = Exchange().init(target, [-1, 4, -1, 2])
+    moved = jax.jit(jax.vmap(lambda key: jump(target, state, key).items))(
+        jax.random.split(KEY, 100_000)
+    )
+    check_fit(as_masks(moved, 6), transition[PLACES[[2, 4]].sum()])
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [[1, 0, 2, 0, 0, 9], [1e-9, 1, 1e-9, 1e-9, 1e-9, 30], [1, 2, 3, 3, 2, 1], [0, 0, 0, 1]],
+    ids=["gaps", "two modes", "log-concave", "one size"],
+)
+def test_the_default_fits_every_kind_of_weights(weights):
+    draws = GDPP(MATRIX, weights).sample_mcmc(KEY, 15_000, thinning=120)
+    assert (draws.shape, draws.dtype) == ((4, 15_000, 6), np.int32)
+    check_fit(np.asarray(draws).reshape(-1, 6), enumerate_law(MATRIX, weights)[0])
+
+
+@pytest.mark.parametrize("weights", [[1, 0, 2, 0, 0, 9], [0, 0, 0, 1]])
+def test_the_first_default_draw_has_forgotten_a_given_start(weights):
+    start, d = np.arange(6) < len(weights) - 1, GDPP(MATRIX, weights)
+    probs = enumerate_law(MATRIX, weights)[0]
+    assert fit_p_value(d.sample_mcmc(KEY, 1, num_chains=2000, init=start)[:, 0], probs) > 1e-3
+    cold = d.sample_mcmc(KEY, 1, num_chains=2000, init=start, num_warmup=0, thinning=1)
+    assert fit_p_value(cold[:, 0], probs) < 1e-3
+
+
+def test_a_large_chain_forgets_a_bad_start():
+    d = KDPP(kernels.RBF(np.linspace(0, 50, 1000), 1.0), 20)
+    start = np.arange(1000) % 15 == 0
+    start[300:] = False  # crowded into the first third
+    first = np.asarray(d.sample_mcmc(KEY, 1, num_chains=100, init=start))[:, 0]
+    assert first[:, start].sum(1).mean() < 0.7  # 0.4 by chance
+    assert abs(first[:, :300].sum(1).mean() - d.mean[:300].sum()) < 0.4
+
+
+@pytest.mark.parametrize("scale", [0.1, 1e-50, 1e50])
+def test_a_small_determinant_is_not_zero(scale):
+    draws = np.asarray(KDPP(scale * np.eye(30), 12).sample_mcmc(KEY, 2000))
+    assert (draws.sum(-1) == 12).all()
+    assert_allclose(draws.mean((0, 1)), 0.4, atol=0.025)
+
+
+def test_far_modes_on_many_items_without_a_spectrum():
+    kernel, modes = kernels.RBF(np.linspace(0, 60, 300), 1.0), np.array([3, 40])
+    weights = np.zeros(41)
+    weights[modes] = np.exp(-np.asarray(KDPP(kernel, modes).log_normalizer)) * [0.3, 0.7]
+    sizes = np.asarray(GDPP(kernel, weights).sample_mcmc(KEY, 300)).sum(-1)
+    assert_allclose((sizes == 3).mean(), 0.3, atol=0.06)
+    assert ((sizes == 3) | (sizes == 40)).all()
+
+
+def test_the_state_is_only_as_wide_as_the_sizes_that_occur():
+    d = DPP(0.01 * kernels.RBF(np.linspace(0, 100, 3000), 1.0).low_rank(1e-3))
+    sizes = (np.asarray(d.indexed(80).sample_mcmc(KEY, 1000)) >= 0).sum(-1)
+    mean = d.size_probs @ np.arange(d.max_size + 1)
+    assert_allclose(sizes.mean(), mean, atol=0.5)
+    assert_allclose(d._rough_size_probs() @ np.arange(d.max_size + 1), mean, atol=1)
+
+
+@pytest.mark.parametrize("chain", [Swap(), AddDelete()], ids=name)
+def test_no_drift_in_a_million_steps(chain):
+    points = np.linspace(0, 8, 100)
+    weights = np.arange(16) >= (15 if chain == Swap() else 14)
+    target = Target(kernels.RBF(points, 1.0), np.where(weights, 15.0 * np.arange(16), -np.inf))
+    states = jax.vmap(lambda items: chain.init(target, items))(np.arange(15)[None] * 7)
+    steps = jnp.asarray(10**6 + 191)  # which ends as far from a refresh as can be
+    run = jax.jit(
+        lambda s: advance(chain, target, Run(s, jnp.zeros((), int)), KEY, steps, 256, False)
+    )
+    (final, age), x = run(states), points
+    items = [i for i in np.asarray(final.items[0]) if i >= 0]
+    with mpmath.workdps(60):
+        minor = mpmath.matrix(
+            [[mpmath.exp(-(mpmath.mpf(x[i] - x[j]) ** 2) / 2) for i in items] for j in items]
+        )
+        exact = float(mpmath.log(mpmath.det(minor)))
+    assert age == 255
+    assert np.linalg.cond(np.array(minor.tolist(), float)) > 1e6
+    assert_allclose(final.log_det[0], exact, rtol=0, atol=1e-6)
+
+
+def test_draws_near_the_rank_have_a_finite_log_prob():
+    kernel = kernels.RBF(np.random.default_rng(0).uniform(0, 10, 60), 1.0)
+    d = KDPP(kernel, np.flatnonzero(np.isfinite(KDPP(kernel, np.arange(61)).log_normalizer))[-1])
+    draws = d.sample_mcmc(KEY, 300)
+    assert np.isfinite(d.log_prob(draws)).all()
+    assert_allclose(d.log_prob(draws).mean(), d.log_prob(d.sample(KEY, (2000,))).mean(), atol=0.6)
+
+
+def test_batches_groups_stock_and_marginal_sizes():
+    stock, size = np.array([[1, 1, 1, 1, 1, 0], [0, 1, 1, 1, 1, 1]]), np.array([0.2, 0, 0.3, 0.5])
+    d = GDPP.from_size_marginal(MATRIX, size, available=stock)[np.array([1, 0])]
+    draws = np.asarray(d.indexed(4).sample_mcmc(KEY, 3000, thinning=30))
+    assert draws.shape == (4, 3000, 2, 4)
+    assert_array_equal(np.sort(draws.astype(np.uint32)).astype(np.int32), draws)
+    for row, mask in enumerate(stock[::-1]):
+        probs = enumerate_law(mask[:, None] * MATRIX * mask, size, marginal=True)[0]
+        assert fit_p_value(as_masks(draws[:, :, row].reshape(-1, 4), 6), probs) > 1e-3
+
+
+def test_tracing_and_a_progress_bar_change_no_draw(capsys):
+    def draw(matrix, **options):
+        return GDPP(matrix, SMOOTH).sample_mcmc(KEY, 70, **options)
+
+    plain = draw(MATRIX)
+    assert_array_equal(draw(MATRIX, progress_bar=True), plain)
+    assert "100%" in capsys.readouterr().err
+    traced = jax.jit(draw)
+    assert_array_equal(traced(MATRIX), plain)
+    assert (traced(-MATRIX) == -2).all()
+
+
+def test_edges():
+    assert not KDPP(M, 0).sample_mcmc(KEY, 2).any()
+    assert not DPP(np.zeros((3, 3))).sample_mcmc(KEY, 2).any()
+    assert KDPP(M, 3).sample_mcmc(KEY, 2, chain=AddDelete()).all()
+    assert KDPP(M, 3).sample_mcmc(KEY, 0).shape == (4, 0, 3)
+    view = KDPP(M, 2).indexed()
+    still = view.sample_mcmc(KEY, 1, num_chains=2, init=[[2, 0], [1, 2]], num_warmup=0, thinning=1)
+    assert view.support(still).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: KDPP(M, 2).sample_mcmc(KEY, 1, chain=AddDelete()), "AddDelete cannot.*only 2"),
+        (lambda: DPP(M).sample_mcmc(KEY, 1, chain=Swap()), "Swap cannot.*never changes the size"),
+        (lambda: GDPP(M, [1, 1, 0, 1]).sample_mcmc(KEY, 1, chain=DownUp()), "gap between 1 and 3"),
+        (lambda: coupling_bound(GDPP(M, [1, 1, 0, 1]), KEY), "gap between 1 and 3"),
+        (lambda: coupling_bound(KDPP(M, [1, 2]), KEY), "one member"),
+        (lambda: DPP(M).sample_mcmc(KEY, 1, chain="swap"), "chain must be"),
+        (lambda: DPP(M).sample_mcmc(KEY, 1, thinning=0), "thinning"),
+        (lambda: KDPP(M, 2).sample_mcmc(KEY, 1, init=[1, 1, 1]), "positive probability"),
+        (lambda: KDPP(M, 2).sample_mcmc(KEY, 1, init=np.ones((3, 3))), "does not broadcast"),
+        (lambda: KDPP(np.ones((3, 3)), 2).sample_mcmc(KEY, 1), "numerical rank.*with_ridge"),
+        (lambda: DPP(100 * M).indexed(1).sample_mcmc(KEY, 1), "larger width"),
+        (lambda: KDPP(kernels.RBF(np.arange(5000.0), 1), 3000).sample_mcmc(KEY, 1), "limits"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_many_points_need_no_matrix():
+    points = np.random.default_rng(0).uniform(0, 30, size=(100_000, 2))
+    for d in (KDPP(kernels.RBF(points, 1.0), 10), DPP(1e-4 * kernels.RBF(points, 1.0))):
+        draws = np.asarray(d.indexed(50).sample_mcmc(KEY, 500))
+        assert_allclose((draws >= 0).sum(-1).mean(), 9.85, atol=0.5)
+        assert_allclose(points[draws[draws >= 0]].mean(0), 15, atol=0.4)
+
+
+@pytest.mark.parametrize(
+    ("chain", "weights"),
+    [(AddDelete(), SMOOTH), (Swap(), FIXED), (DownUp(), SMOOTH), (Exchange(), SMOOTH)],
+    ids=name,
+)
+def test_the_coupling_bound_holds_and_says_something(chain, weights):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        d = GDPP(gram(rng, 6) * rng.uniform(0.3, 3), weights)
+        exact = exact_mixing(d, chain)
+        start = exact.states[exact.probs.argmin()]
+        bound = coupling_bound(d, jax.random.key(seed), chain, num_pairs=400, init=start)
+        steps = np.arange(3 * exact.mixing_time())
+        upper = bound.total_variation(steps) + 4 * bound.standard_error(steps)
+        assert (exact.total_variation(steps, start) <= upper).all()
+        assert bound.mixing_time() <= 8 * exact.mixing_time()
+        assert bound.total_variation(bound.mixing_time() - 1) > 0.25
+
+
+def test_pairs_that_never_meet_give_no_bound():
+    d = GDPP(np.eye(8), np.exp(-10.0 * (np.arange(9) - 4) ** 2))
+    bound = coupling_bound(d, KEY, AddDelete(), max_steps=200)
+    assert bound.unmet > 0
+    assert (bound.mixing_time(), bound.total_variation(10**9)) == (math.inf, 1)
