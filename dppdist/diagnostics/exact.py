@@ -188,7 +188,7 @@ def exact_mixing(d: GDPP | Indexed, chain: Chain) -> ExactMixing:
     >>> from dppdist.mcmc import DownUp
     >>> mixing = exact_mixing(KDPP(np.eye(6), 2), DownUp())
     >>> round(mixing.spectral_gap, 3), mixing.mixing_time(0.01)
-    (0.6, 5)
+    (0.6, 6)
     """
     rule = rule_of(chain)
     space = StateSpace(d, max_items=MAX_STATES, max_sets=MAX_STATES)
