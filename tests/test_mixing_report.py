@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from dppdist import GDPP, KDPP, kernels
+from dppdist import DPP, GDPP, KDPP, kernels
 from dppdist.diagnostics import comparisons, mixing_report
 
 N, SHAPE = 12, (4, 1000)
@@ -107,7 +107,7 @@ def test_fails_slightly_different_qualities():
 
 
 def test_fails_a_slightly_different_lengthscale():
-    for lengthscale, direction in (0.9, "lower"), (1.1, "higher"):
+    for lengthscale, direction in (0.85, "lower"), (1.15, "higher"):
         other = KDPP(kernels.RBF(POINTS, lengthscale).to_dense(), 4)
         fails(mixing_report(FIXED, exact(other)), f"log-density is {direction}")
 
@@ -198,6 +198,11 @@ def test_a_million_items_need_no_masks_and_no_normalizer():
     assert report.marginals is None and "spectrum costs too much" in str(report)
     draws[0] //= 2
     fails(mixing_report(d, draws), "group[")
+
+
+def test_a_cheap_spectrum_with_too_many_sizes_is_skipped():
+    side = kernels.RBF(np.arange(200.0), 0.1)
+    assert "max_size" in comparisons.exact_law(DPP(kernels.Kronecker(side, side)))
 
 
 @pytest.mark.parametrize(

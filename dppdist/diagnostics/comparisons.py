@@ -12,12 +12,14 @@ import numpy as np
 from scipy import special, stats
 
 from .._numerics.sets import host_indices
+from .._numerics.tracing import on_device
 from ..distributions.gdpp import GDPP
 
 # Four comparisons share a false-alarm rate of 1%: items, groups, sizes and the log-density.
 LEVEL = 0.01 / 4
 
 _MAX_SPECTRUM = 4000**2
+_MAX_POLYNOMIALS = 10**8  # eigenvalues times sizes, which a Kronecker kernel can make vast
 _MAX_RECHECKED = 200
 _ROUNDING = 1e-12  # of an exact probability
 _REFERENCE_SEED = 0x5EED_D99  # not one that a user's own exact draws are likely to share
@@ -32,6 +34,8 @@ def exact_law(d: GDPP) -> ExactLaw | str:
     """The marginals and the size law, or the reason for doing without them."""
     if not d._ground._stored and d._ground._spectrum_cost > _MAX_SPECTRUM:
         return "the kernel's spectrum costs too much"
+    if d._ground.max_rank * d.max_size > _MAX_POLYNOMIALS:
+        return "the law of the size costs too much (see max_size)"
     law = ExactLaw(np.asarray(d.mean), np.asarray(d.size_probs))
     if not all(np.isfinite(part).all() for part in law):
         return "rounding would decide the normalizer (see kernel.with_ridge)"
@@ -91,7 +95,7 @@ def wrong_rates(
     first = _p_values(rates, exact, _cautious(effective))
     suspects = np.flatnonzero(first < level)
     suspects = suspects[np.argsort(first[suspects])[:_MAX_RECHECKED]]
-    own = np.fmin(effective[suspects], [ess(series(event)) for event in suspects])
+    own = np.fmin(effective[suspects], np.array([ess(series(int(event))) for event in suspects]))
     second = _p_values(rates[suspects], exact[suspects], _cautious(own))
     return suspects[np.argsort(second)[: np.count_nonzero(second < level)]]
 
@@ -112,7 +116,7 @@ def exact_draws(d: GDPP, law: ExactLaw) -> np.ndarray:
     """A fixed sample of index vectors, smaller where the sets are large."""
     size = law.size_probs @ np.arange(len(law.size_probs))
     count = 8192 if size <= 32 else 1024 if size <= 256 else 128
-    view = d.indexed()
+    view = d.indexed(max(int(np.flatnonzero(law.size_probs > _ROUNDING)[-1]), 1))
     draws = view.sample(jax.random.key(_REFERENCE_SEED), (count,))
     return host_indices(view.support.read(np.asarray(draws)).sets)
 
@@ -149,4 +153,5 @@ def least_probability(d: GDPP, items: np.ndarray) -> float:
         return 1.0
     ground = d._rows.gather(d._ground, d._table_shape)
     outside = np.delete(np.asarray(ground._diagonal()), items).sum()
-    return float(np.exp(-outside * np.trace(np.linalg.inv(ground._block((), items, items)))))
+    inside = on_device(items)
+    return float(np.exp(-outside * np.trace(np.linalg.inv(ground._block((), inside, inside)))))

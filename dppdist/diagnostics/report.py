@@ -105,7 +105,7 @@ class _Monitor(NamedTuple):
     def names(self) -> list[str]:
         return [f"item[{i}]" for i in self.items] + [f"group[{g}]" for g in self.groups]
 
-    def count(self, indices: np.ndarray) -> np.ndarray:
+    def tally(self, indices: np.ndarray) -> np.ndarray:
         """How many items of each draw fall in each column."""
         chains, draws, places = np.nonzero(indices >= 0)
         counts = np.zeros((*indices.shape[:2], len(self.names)), np.int32)
@@ -152,7 +152,8 @@ def _r_hat(series: np.ndarray, methods: Iterable[str]) -> float:
         series = series[0, series.shape[1] % 2 :].reshape(2, -1)
     # Chains that are constant at different values divide by a variance of zero.
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.fmax.reduce([float(az.rhat(series.astype(float), method=m)) for m in methods])
+        values = [float(az.rhat(series.astype(float), method=method)) for method in methods]
+    return float(np.fmax.reduce(values))
 
 
 def _r_hat_limit(chains: int, draws: int, statistics: int) -> float:
@@ -187,11 +188,9 @@ def _container(overall: list[np.ndarray], counts: np.ndarray, monitor: _Monitor)
     axes = ("chain", "draw")
     variables: dict[str, Any] = {name: (axes, x) for name, x in zip(_OVERALL, overall, strict=True)}
     coords: dict[str, Any] = {axis: np.arange(counts.shape[i]) for i, axis in enumerate(axes)}
-    parts = np.split(counts, [len(monitor.items)], axis=-1)
-    for name, labels, part in zip(
-        ("item", "group"), (monitor.items, monitor.groups), parts, strict=True
-    ):
-        if len(labels):
+    items, groups = np.split(counts, [len(monitor.items)], axis=-1)
+    for name, labels, part in ("item", monitor.items, items), ("group", monitor.groups, groups):
+        if part.size:
             variables[name], coords[f"{name}_id"] = ((*axes, f"{name}_id"), part), labels
     posterior = xr.Dataset(variables, coords)
     if az.__version__.startswith("0."):
@@ -234,7 +233,7 @@ def _frozen(d: GDPP, indices: np.ndarray, logs: np.ndarray, normalized: bool) ->
         chance = np.exp(logs[chain, 0]) if normalized else comparisons.least_probability(d, items)
         return chance >= min(_NEARLY_CERTAIN, (LEVEL / len(logs)) ** (1 / logs.shape[1]))
 
-    still = np.flatnonzero((indices == indices[:, :1]).all((1, 2)))
+    still = np.flatnonzero((indices == indices[:, :1]).all((1, 2))).tolist()
     if frozen := [chain for chain in still if not excused(chain)]:
         yield (
             f"{len(frozen)} of {len(logs)} chains are frozen at one set (chain {_listed(frozen)}), "
@@ -361,7 +360,7 @@ def mixing_report(d: GDPP | Indexed, draws: ArrayLike) -> MixingReport:
     logs = np.where(readable & np.isfinite(logs), logs, np.nan)
     rates = np.bincount(indices[indices >= 0], minlength=base.event_shape[0]) / sizes.size
     monitor = _Monitor.choose(rates if law is None else law.mean)
-    counts = monitor.count(indices)
+    counts = monitor.tally(indices)
     summary = _summarize([sizes, logs], counts, monitor, law)
     effective, least = _effective(summary, counts)
 
