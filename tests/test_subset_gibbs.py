@@ -53,9 +53,15 @@ def test_ten_predictors_match_the_enumerated_posterior():
     joint /= joint.sum()
 
     samples = run(model, ["chosen"], 16_000, num_moves=50, thinning=2).get_samples()
-    assert fit_p_value(samples["chosen"], joint.sum(1)) > 1e-3
-    wrong = joint.sum(1) * 1.1 ** all_masks(10).sum(1)  # each item's odds are 10% too high
-    assert fit_p_value(samples["chosen"], wrong / wrong.sum()) < 1e-3
+    masks, sizes = np.asarray(samples["chosen"]), all_masks(10).sum(1)
+
+    def p_value(law):
+        """The lesser of two: of the counts of all subsets, and of the mean size."""
+        size_test = stats.ttest_1samp(masks.sum(1), law @ sizes / law.sum())
+        return min(fit_p_value(masks, law / law.sum()), size_test.pvalue)
+
+    assert p_value(joint.sum(1)) > 1e-3
+    assert p_value(joint.sum(1) * 1.1**sizes) < 1e-3  # each item's odds are 10% too high
     assert np.log(samples["noise"]).mean() == pytest.approx(joint.sum(0) @ grid, abs=0.01)
 
 
