@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
-import numpyro.distributions as dist
 import pytest
-from cases import gram
+from cases import KERNELS, gram
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import M, as_masks, check_fit, enumerate_law, fit_p_value
 
@@ -17,7 +16,7 @@ from dppdist import DPP, GDPP, KDPP, kernels
 from dppdist.diagnostics import coupling_bound, exact_mixing
 from dppdist.mcmc import AddDelete, DownUp, Exchange, Swap, Target
 from dppdist.mcmc.growth import jump
-from dppdist.mcmc.loop import Run, advance
+from dppdist.mcmc.loop import advance
 
 KEY = jax.random.key(0)
 MATRIX = gram(np.random.default_rng(0), 6)
@@ -152,24 +151,31 @@ def test_the_state_is_only_as_wide_as_the_sizes_that_occur():
 
 @pytest.mark.parametrize("chain", [Swap(), AddDelete()], ids=name)
 def test_no_drift_in_a_million_steps(chain):
-    points = np.linspace(0, 8, 100)
-    weights = np.arange(16) >= (15 if chain == Swap() else 14)
-    target = Target(kernels.RBF(points, 1.0), np.where(weights, 15.0 * np.arange(16), -np.inf))
-    states = jax.vmap(lambda items: chain.init(target, items))(np.arange(15)[None] * 7)
-    steps = jnp.asarray(10**6 + 191)  # which ends as far from a refresh as can be
-    run = jax.jit(
-        lambda s: advance(chain, target, Run(s, jnp.zeros((), int)), KEY, steps, 256, False)
-    )
-    (final, age), x = run(states), points
-    items = [i for i in np.asarray(final.items[0]) if i >= 0]
-    with mpmath.workdps(60):
-        minor = mpmath.matrix(
-            [[mpmath.exp(-(mpmath.mpf(x[i] - x[j]) ** 2) / 2) for i in items] for j in items]
-        )
-        exact = float(mpmath.log(mpmath.det(minor)))
-    assert age == 255
-    assert np.linalg.cond(np.array(minor.tolist(), float)) > 1e6
-    assert_allclose(final.log_det[0], exact, rtol=0, atol=1e-6)
+    x, sizes = np.linspace(0, 8, 100), np.arange(19)
+    allowed = sizes >= (18 if chain == Swap() else 17)
+    target = Target(kernels.RBF(x, 1.0), np.where(allowed, 12.0 * sizes, -np.inf))
+    states = jax.vmap(lambda items: chain.init(target, items))(np.tile(sizes[:-1] * 5, (2, 1)))
+    final = jax.jit(lambda s: advance(chain, target, s, KEY, jnp.asarray(10**6), 256))(states)
+    for items, log_det in zip(np.asarray(final.items), final.log_det, strict=True):
+        points = x[items[items >= 0]]
+        with mpmath.workdps(60):
+            minor = [[mpmath.exp(-(mpmath.mpf(a - b) ** 2) / 2) for a in points] for b in points]
+            exact = float(mpmath.log(mpmath.det(mpmath.matrix(minor))))
+        assert np.linalg.cond(np.array(minor, float)) > 1e6
+        assert_allclose(log_det, exact, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("k", [18, 22, 27])
+def test_updates_are_stable_between_renewals(k):
+    """From a condition number of 1e6 up to the numerical rank."""
+    kernel, chain = kernels.RBF(np.random.default_rng(0).uniform(0, 10, 60), 1.0), Swap()
+    target = Target(kernel, np.where(np.arange(k + 1) == k, 0, -np.inf))
+    start = jax.vmap(lambda items: chain.init(target, items))
+    states = start(KDPP(kernel, k).indexed().sample(KEY, (300,)))
+    final = advance(chain, target, states, KEY, jnp.asarray(500), 250)
+    assert_allclose(final.log_det, start(final.items).log_det, rtol=0, atol=1e-6)
+    assert (final.items != states.items).mean() > 0.3
+    assert abs(final.log_det.mean() - states.log_det.mean()) < 0.3 * states.log_det.std()
 
 
 def test_draws_near_the_rank_have_a_finite_log_prob():
@@ -201,6 +207,13 @@ def test_tracing_and_a_progress_bar_change_no_draw(capsys):
     traced = jax.jit(draw)
     assert_array_equal(traced(MATRIX), plain)
     assert (traced(-MATRIX) == -2).all()
+
+
+@pytest.mark.parametrize("case", ["summed_factors", "spectral", "kronecker_ridge", "summed"])
+def test_kernels_are_read_entry_by_entry(case):
+    kernel, matrix = KERNELS[case](np.random.default_rng(0), 6, np.ones(2))
+    draws = np.asarray(KDPP(kernel, 2).sample_mcmc(KEY, 3000, thinning=60)).reshape(-1, 6)
+    assert fit_p_value(draws, enumerate_law(matrix(), [0, 0, 1])[0]) > 1e-3
 
 
 def test_edges():

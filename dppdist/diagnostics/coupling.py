@@ -19,7 +19,7 @@ from .._numerics.tracing import compiled
 from ..distributions import GDPP, Indexed, markov
 from ..kernels import checks
 from ..mcmc import Chain, Exchange, State, Target
-from ..mcmc.loop import REFRESH, Run, advance
+from ..mcmc.loop import MAX_BLOCK, advance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,21 +70,21 @@ def _meeting_times(
 ) -> Array:
     target = Target(batch.kernel, batch.log_weights)
     half = len(starts.size) // 2
-    ahead = Run(jax.tree.map(lambda x: x[:half], starts), jnp.zeros((), int))
+    ahead = jax.tree.map(lambda x: x[:half], starts)
     ahead = advance(chain, target, ahead, jax.random.fold_in(key, 0), lag, check)
-    pairs = jax.tree.map(lambda both, first: both.at[:half].set(first), starts, ahead.states)
+    pairs = jax.tree.map(lambda both, first: both.at[:half].set(first), starts, ahead)
 
-    def note(times: Array, states: State, steps: Any) -> Array:
+    def note(times: Any, states: State, steps: Any) -> Array:
         first, second = jnp.sort(states.items).reshape(2, half, -1)
         return jnp.minimum(times, jnp.where((first == second).all(-1), steps, jnp.inf))
 
-    def step(carry: tuple[Array, Run, Array]) -> tuple[Array, Run, Array]:
-        steps, run, times = carry
+    def step(carry: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
+        steps, states, times = carry
         own = jax.random.fold_in(key, 1 + steps // check)
-        run = advance(chain, target, run, own, jnp.asarray(check), check, paired=True)
-        return steps + check, run, note(times, run.states, steps + check)
+        states = advance(chain, target, states, own, jnp.asarray(check), check, paired=True)
+        return steps + check, states, note(times, states, steps + check)
 
-    start = jnp.zeros((), int), Run(pairs, ahead.age), note(jnp.inf, pairs, 0.0)
+    start = jnp.zeros((), int), pairs, note(jnp.inf, pairs, 0.0)
     return lax.while_loop(lambda c: (c[0] < limit) & jnp.isinf(c[2]).any(), step, start)[2]
 
 
@@ -123,6 +123,6 @@ def coupling_bound(
     start_key, key = jax.random.split(key)
     starts, _ = markov.start_chains(batch, start_key, given, 2 * pairs)
     # Looking for a meeting only now and then is faster, and can only raise the bound.
-    check = min(max(sweep // 8, 1), REFRESH)
+    check = min(max(sweep // 8, 1), MAX_BLOCK)
     times = _meeting_times(batch, chain, starts, key, lag, limit, check=check)
     return CouplingBound(np.asarray(times), lag)

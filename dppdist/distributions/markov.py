@@ -15,9 +15,9 @@ from ..kernels import checks
 from ..kernels.structure import Structure
 from ..mcmc import Chain, Exchange
 from ..mcmc.growth import grow, start
-from ..mcmc.loop import REFRESH, Run, advance
+from ..mcmc.loop import MAX_BLOCK, advance
 from ..mcmc.state import State, Target, factorize, is_possible
-from .supports import Observed
+from .supports import Observed, namespace
 
 if TYPE_CHECKING:
     from .gdpp import GDPP
@@ -140,6 +140,7 @@ def set_up(batch: Batch, min_size: int, chain: Chain | None, init: Observed | No
         raise ValueError(f"chain must be a chain such as dppdist.mcmc.Swap(), but is {chain!r}.")
     num_items, width = batch.kernel.num_items, batch.log_weights.shape[-1] - 1
     log_weights = np.asarray(batch.log_weights) if is_concrete(batch.log_weights) else None
+    possible: np.ndarray | None
     if log_weights is not None and min_size < width and is_concrete(batch, init):
         masses = rough_log_masses(batch)
         given = 0 if init is None else int(init.sizes.max())
@@ -169,6 +170,7 @@ def _start(batch: Batch, key: Array, init: Observed | None, *, count: int) -> tu
                 items = jnp.where(items < 0, -1, jnp.take_along_axis(init.sets.labels, items, 1))
             states = jax.vmap(lambda items: factorize(target, items))(items)
             valid = states.size == init.sizes
+        valid &= jnp.isfinite(target.diagonal).all()
         return states, jnp.all(valid & jax.vmap(lambda s: is_possible(target, s))(states))
 
     return _over_targets(states, batch, key, init)
@@ -209,19 +211,19 @@ def start_chains(
 
 @compiled
 def _run(
-    batch: Batch, chain: Chain, run: Run, key: Array, schedule: Any, *, block: int, jumps: bool
-) -> tuple[Run, Array]:
+    batch: Batch, chain: Chain, states: State, key: Array, schedule: Any, *, block: int, jumps: bool
+) -> tuple[State, Array]:
     """The items after each of the schedule's (number, steps)."""
 
-    def records(target: Target, key: Array, run: Run) -> tuple[Run, Array]:
-        def record(run: Run, entry: tuple[Array, Array]) -> tuple[Run, Array]:
+    def records(target: Target, key: Array, states: State) -> tuple[State, Array]:
+        def record(states: State, entry: tuple[Array, Array]) -> tuple[State, Array]:
             own = jax.random.fold_in(key, entry[0])
-            run = advance(chain, target, run, own, entry[1], block, jumps)
-            return run, run.states.items
+            states = advance(chain, target, states, own, entry[1], block, jumps)
+            return states, states.items
 
-        return lax.scan(record, run, schedule)
+        return lax.scan(record, states, schedule)
 
-    return _over_targets(records, batch, key, run)
+    return _over_targets(records, batch, key, states)
 
 
 @compiled
@@ -273,15 +275,14 @@ def sample_mcmc(
         from tqdm.auto import tqdm
 
         parts = tqdm(parts, desc="sample_mcmc", unit="part")
-    run, records = Run(states, np.zeros(batch.numbers.shape, int)), []
-    block = min(REFRESH, max(thinning, 16))
+    records = []
+    block = min(MAX_BLOCK, max(thinning, 16))
     for part in parts:
-        run, items = _run(
-            batch, chain, run, key, (numbers[part], steps[part]), block=block, jumps=jumps
+        states, items = _run(
+            batch, chain, states, key, (numbers[part], steps[part]), block=block, jumps=jumps
         )
         records.append(jax.block_until_ready(items))
-    xp = np if is_concrete(records) else jnp
-    items = xp.concatenate(records, axis=-3)[..., pieces : pieces + draws, :, :]
+    items = namespace(records).concatenate(records, axis=-3)[..., pieces : pieces + draws, :, :]
     values, fits = _as_values(items, possible, length=length, masks=view is d)
     if is_concrete(fits) and not fits:
         raise ValueError(f"A draw has more than {length} items. Pass a larger width to indexed.")

@@ -11,7 +11,7 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from .._numerics.batching import bounded_map
-from .state import State, Target, factorize, replace
+from .state import State, Target, factorize, renewed, replace
 
 
 def _either(accepted: Array, new: Callable[[], State], old: State) -> State:
@@ -48,8 +48,8 @@ class Chain(eqx.Module):
         return factorize(target, jnp.pad(items, (0, target.width - len(items)), constant_values=-1))
 
     def step(self, target: Target, state: State, key: Array) -> State:
-        """One step. Call `init` on ``state.items`` every few hundred, to clear the rounding."""
-        return self.move(target, state, self.noise(target, key, ()))
+        """One step. The state's ``items`` are the set, in slots that are -1 if empty."""
+        return renewed(target, self.move(target, state, self.noise(target, key, ())), state)
 
     def noise(self, target: Target, key: Array, shape: tuple[int, ...]) -> Any:
         """What `move` needs, for many steps at once, since that is much faster."""

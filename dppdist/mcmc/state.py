@@ -20,6 +20,9 @@ from ..kernels import Kernel
 from ..kernels.coercion import as_structure
 from ..kernels.structure import Structure
 
+_MAX_WEAR = 1e8
+_LEAST_WEAR = _MAX_WEAR / 256  # of one update
+
 
 class Target(eqx.Module):
     """The law F(S) = π(|S|) det L_S, for one kernel and ``log_weights`` log π(0), ..., log π(W).
@@ -60,6 +63,7 @@ class State(NamedTuple):
     minor: Array  # (W, W): L_S scaled to a unit diagonal
     root: Array  # (W, W): R with Rᵀ R = minor⁻¹, which loses half the digits that an inverse would
     trace: Array  # of that inverse, for the rank rule
+    wear: Array  # the rounding that updates have left in the root and log_det, in units of eps
 
 
 def _is_regular(target: Target, trace: Array, size: Array) -> Array:
@@ -78,12 +82,30 @@ def factorize(target: Target, items: Array) -> State:
     root = solve_lower(factor, jnp.eye(len(items)))
     log_det = jnp.log(diagonal * jnp.diagonal(factor) ** 2).sum()
     size = present.sum(dtype=jnp.int32)
-    return State(items.astype(jnp.int32), size, log_det, scales, minor, root, jnp.sum(root**2))
+    trace = jnp.sum(root**2)
+    return State(items.astype(jnp.int32), size, log_det, scales, minor, root, trace, jnp.zeros(()))
 
 
 def is_possible(target: Target, state: State) -> Array:
     log_mass = state.log_det + target.log_weights[state.size]
     return jnp.isfinite(log_mass) & _is_regular(target, state.trace, state.size)
+
+
+def is_worn(state: State) -> Array:
+    return ~(state.wear <= _MAX_WEAR)
+
+
+def renewed(target: Target, state: State, earlier: State) -> State:
+    """The state, computed afresh if it is worn. That keeps log_det within about 1e-8 of it.
+
+    If the set then turns out to break the rank rule, the chain goes back to an ``earlier`` one.
+    """
+
+    def afresh() -> State:
+        fresh = factorize(target, state.items)
+        return lax.cond(is_possible(target, fresh), lambda: fresh, lambda: earlier)
+
+    return lax.cond(is_worn(state), afresh, lambda: state)
 
 
 def _get(array: Array, index: Array, axis: int = 0) -> Array:
@@ -106,31 +128,45 @@ def replace(
     # Regress the new item on the members that stay. XLA splits long sums, slowly, but not dots.
     leaving = _get(state.root, slot, axis=1)
     length = leaving @ leaving  # 1 / the residual of the item that leaves
-    whitened = state.root @ column
-    whitened = whitened - leaving * (leaving @ whitened / length)
-    slopes, released = whitened @ state.root, leaving @ state.root
-    # This form of the residual is stationary in the slopes, so their error enters it squared.
-    residual = 1 + slopes @ (state.minor @ slopes - 2 * column)
+    released = leaving @ state.root
+
+    def solve(right: Array) -> Array:
+        whitened = state.root @ jnp.where(here, 0.0, right)
+        whitened = whitened - leaving * (leaving @ whitened / length)
+        return jnp.where(here, 0.0, whitened @ state.root)
 
     old_scale = _get(state.scales, slot)
-    change = jnp.log(residual * length * own * jnp.where(old_scale > 0, old_scale**2, 1.0))
     size = state.size + adding - (old_scale > 0)
-    trace = state.trace - released @ released / length + (1 + slopes @ slopes) / residual
+
+    def outcome(slopes: Array) -> tuple[Array, Array, Array]:
+        """The residual, the change in log det, and the new trace."""
+        # This form is stationary in the slopes, so their error enters it squared.
+        residual = 1 + slopes @ (state.minor @ slopes - 2 * column)
+        change = jnp.log(residual * length * own * jnp.where(old_scale > 0, old_scale**2, 1.0))
+        trace = state.trace - released @ released / length + (1 + slopes @ slopes) / residual
+        return residual, change, trace
+
+    first = solve(column)
 
     def new() -> State:
+        # An error in the slopes returns to the root divided by √residual, and would snowball.
+        slopes = first + solve(column - state.minor @ first)
+        residual, change, trace = outcome(slopes)
         row = (here - slopes) * lax.rsqrt(residual * length) - released / length
-        own = column + here
+        border = column + here
         return State(
             jnp.where(here, item.astype(jnp.int32), state.items),
             size,
             state.log_det + change,
             jnp.where(here, scale, state.scales),
-            jnp.where(here[:, None], own, jnp.where(here, own[:, None], state.minor)),
+            jnp.where(here[:, None], border, jnp.where(here, border[:, None], state.minor)),
             state.root + leaving[:, None] * row,
             trace,
+            state.wear + jnp.abs(state.trace) + jnp.abs(trace) + _LEAST_WEAR,
         )
 
-    repeated = adding & ((state.items == item).astype(float) @ (~here).astype(float) > 0)
-    possible = (residual > 0) & _is_regular(target, trace, size) & ~repeated
+    residual, change, trace = outcome(first)
+    copies = (state.items == item).astype(float) @ (~here).astype(float)
+    possible = (residual > 0) & _is_regular(target, trace, size) & ~(adding & (copies > 0))
     weights = _get(target.log_weights, size) - _get(target.log_weights, state.size)
     return jnp.where(possible, change + weights, -jnp.inf), new
