@@ -1,7 +1,8 @@
 """An empirical upper bound on the distance from the law, for any N.
 
 Run a chain ``lag`` steps ahead of a second, then feed both the same random numbers until they hold
-the same set, after τ shared steps. Then TV(t) ≤ E ⌈(τ - t)₊ / lag⌉ (Biswas, Jacob and Vanetti, 2019).
+the same set, after τ shared steps. Then TV(t) ≤ E ⌈(τ - t)₊ / lag⌉ (Biswas, Jacob and
+Vanetti, 2019).
 """
 
 import bisect
@@ -54,7 +55,7 @@ class CouplingBound:
         if self.unmet:
             return math.inf
         steps = range(int(self.meeting_times.max()) + 1)
-        return bisect.bisect_left(steps, True, key=lambda t: self.total_variation(t) <= eps)
+        return bisect.bisect_left(steps, True, key=lambda t: bool(self.total_variation(t) <= eps))
 
 
 @compiled
@@ -63,8 +64,8 @@ def _meeting_times(
     chain: Chain,
     starts: State,
     key: Array,
-    lag: int,
-    limit: int,
+    lag: Array,
+    limit: Array,
     *,
     check: int,
 ) -> Array:

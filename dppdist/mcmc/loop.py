@@ -19,7 +19,7 @@ MAX_BLOCK = 256  # steps whose random numbers are drawn together
 def _walk(
     chain: Chain, native: bool, target: Target, steps: Array, state: State, noise: Any
 ) -> State:
-    """Take ``steps`` steps with the given noise, and pause for a fresh state whenever it is worn."""
+    """Take ``steps`` steps with the given noise, renewing the state whenever it is worn."""
 
     def until_worn(target: Target, steps: Array, noise: Any, start: tuple[Array, State]) -> Any:
         def step(carry: tuple[Array, State]) -> tuple[Array, State]:
