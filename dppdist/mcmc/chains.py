@@ -150,7 +150,7 @@ class Exchange(Chain):
     without gaps.
 
     >>> Exchange().sweep(num_items=100, width=10)
-    30
+    20
     """
 
     def noise(self, target: Target, key: Array, shape: tuple[int, ...]) -> Any:
@@ -168,6 +168,3 @@ class Exchange(Chain):
         odds = jnp.where(pair < 0, 1 / vacant.astype(float), target.proposal[pair])
         log_ratio, new = replace(target, state, slot, item)
         return _either(level < log_ratio + jnp.log(odds[0] / odds[1]), new, state)
-
-    def sweep(self, num_items: int, width: int) -> int:
-        return 3 * width
