@@ -70,17 +70,22 @@ def exact_jump(matrix, weights):
     def det(items):
         return np.linalg.det(matrix[np.ix_(items, items)])
 
+    def growth_chances(sequence, among):
+        heads = [list(sequence[:t]) for t in range(len(sequence))]
+        return [
+            det([*head, item]) / sum(det([*head, i]) for i in among if i not in head)
+            for head, item in zip(heads, sequence, strict=True)
+        ]
+
     transition = np.zeros((2**n, 2**n))
     for sequence in itertools.permutations(range(n), width):
         prefixes = [list(sequence[:k]) for k in range(width + 1)]
-        totals = [sum(det([*p, i]) for i in range(n) if i not in p) / det(p) for p in prefixes[:-1]]
-        chances = [
-            det(b) / det(a) / t for a, b, t in zip(prefixes, prefixes[1:], totals, strict=False)
-        ]
-        keep = weights * np.cumprod([1, *(totals / np.arange(1, width + 1))])
+        chances = growth_chances(sequence, range(n))
+        orders = np.array([np.prod(growth_chances(p, p)) for p in prefixes])
+        keep = weights * np.array([det(p) for p in prefixes]) * orders / np.cumprod([1, *chances])
         codes = [sum(2 ** (n - 1 - i) for i in p) for p in prefixes]
         for k, code in enumerate(codes):
-            transition[code, codes] += np.prod(chances[k:]) / math.factorial(k) * keep / keep.sum()
+            transition[code, codes] += orders[k] * np.prod(chances[k:]) * keep / keep.sum()
     return transition
 
 
@@ -139,6 +144,35 @@ def test_far_modes_on_many_items_without_a_spectrum():
     sizes = np.asarray(GDPP(kernel, weights).sample_mcmc(KEY, 300)).sum(-1)
     assert_allclose((sizes == 3).mean(), 0.3, atol=0.06)
     assert ((sizes == 3) | (sizes == 40)).all()
+
+
+@pytest.mark.parametrize(
+    "quality",
+    [np.logspace(0, -6, 60), np.logspace(0, -1.5, 60), np.exp(np.linspace(-4, 4, 60) ** 3 / 10)],
+)
+@pytest.mark.parametrize(
+    "size", [np.ones(51), np.isin(np.arange(51), [2, 50])], ids=["flat", "far"]
+)
+def test_sizes_are_right_when_qualities_are_far_apart(quality, size):
+    kernel = kernels.Matern(np.arange(60.0), 1.0, 0.5).with_quality(quality)
+    d = GDPP.from_size_marginal(kernel, size)
+    sizes = np.asarray(d.sample_mcmc(KEY, 500)).sum(-1)
+    assert_allclose((sizes > 25).mean(1), 0.5, atol=0.15)
+    assert 0.1 < d._rough_size_probs()[26:].sum() < 0.9
+    with pytest.raises(ValueError, match="never changes the size"):
+        d.sample_mcmc(KEY, 1, chain=Swap())
+
+
+def test_rivals_below_an_item_that_is_always_in():
+    quality = np.r_[1e6, np.full(3, 1e3), np.full(20_000, 1e-3)]
+    d = KDPP(kernels.RBF(10.0 * np.arange(len(quality)), 1.0).with_quality(quality), 3)
+    draws = np.asarray(d.indexed().sample_mcmc(KEY, 3000))
+    assert_allclose(as_masks(draws, 4).mean((0, 1)), [1, 2 / 3, 2 / 3, 2 / 3], atol=0.04)
+
+
+def test_points_in_many_dimensions():
+    d = KDPP(kernels.RBF(np.random.default_rng(0).normal(size=(50, 768)), 30.0), 10)
+    assert np.isfinite(d.log_prob(d.sample_mcmc(KEY, 5))).all()
 
 
 def test_the_state_is_only_as_wide_as_the_sizes_that_occur():

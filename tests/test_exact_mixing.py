@@ -22,7 +22,7 @@ from dppdist.diagnostics import (
     plot_marginals,
     plot_total_variation,
 )
-from dppdist.mcmc import AddDelete, DownUp, Exchange, Swap
+from dppdist.mcmc import AddDelete, DownUp, Exchange, Swap, Target
 
 CHAINS = [AddDelete(), Swap(), DownUp(), Exchange()]
 every_chain = pytest.mark.parametrize("chain", CHAINS, ids=lambda chain: type(chain).__name__)
@@ -55,9 +55,13 @@ def law_of(matrix, weights, **options):
     return {s: p for s, p in zip(sets, probs, strict=True) if p > 1e-14}
 
 
-def one_step(chain, law, s, diagonal, slots, fixed):
+def proposal(matrix, slots):
+    return np.asarray(Target(matrix, np.zeros(slots + 1)).proposal)
+
+
+def one_step(chain, law, s, q, slots, fixed):
     """The chances of leaving s, by following the chain's description. Staying is left out."""
-    n, size = len(diagonal), len(s)
+    n, size = len(q), len(s)
 
     def ratio(t):
         return law.get(t, 0) / law[s]
@@ -73,7 +77,6 @@ def one_step(chain, law, s, diagonal, slots, fixed):
             yield from ((t, ratio(t) / sum(map(ratio, ends)) / slots) for t in ends)
     elif slots:
         p0 = 0 if fixed else 0.5
-        q = ((diagonal > 0) / np.count_nonzero(diagonal) + diagonal / diagonal.sum()) / 2
         for j in s if p0 else ():
             r = ratio(s - {j}) * (slots - size + 1) * (1 - p0) * q[j] / p0
             yield s - {j}, p0 / slots * min(1, r)
@@ -101,7 +104,7 @@ def test_each_matrix_follows_its_rule_and_keeps_the_law(name):
         assert transition.min() >= 0
         expected = np.zeros_like(transition)
         for row, s in zip(expected, sets, strict=True):
-            for t, chance in one_step(chain, law, s, np.diag(matrix), slots, fixed):
+            for t, chance in one_step(chain, law, s, proposal(matrix, slots), slots, fixed):
                 if chance:
                     row[sets.index(t)] += chance
         expected += np.diag(1 - expected.sum(1))

@@ -248,7 +248,7 @@ def _unconverged(summary: "pd.DataFrame") -> Iterator[str]:
         worst = apart.iloc[0]
         yield (
             f"The chains disagree, or drift, in {_listed(apart.index)}: R-hat is up to "
-            f"{worst['r_hat']:.3g}, and the limit is {worst['r_hat_limit']:.3f}. "
+            f"{worst['r_hat']:.4g}, and the limit is {worst['r_hat_limit']:.3f}. "
             + (f"{_JUMP} " if "size" in apart.index else "")
             + _RUN_LONGER
         )

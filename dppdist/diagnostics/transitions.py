@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from .._numerics.sets import distinct_rows
 from ..distributions.gdpp import GDPP
 from ..distributions.indexed import Indexed
-from ..mcmc import AddDelete, Chain, DownUp, Exchange, Swap
+from ..mcmc import AddDelete, Chain, DownUp, Exchange, Swap, Target
 
 MAX_SIZE = 100  # sets of nearly all N items are few, but each has N subsets to drop to
 _ADVICE = "For a larger problem, use coupling_bound or mixing_report."
@@ -55,8 +55,9 @@ class StateSpace:
                 f"N = {self.num_items:,} is over the limit of {max_items:,} items. {_ADVICE}"
             )
         ground, weights = d._rows.gather((d._ground, d._weights), d._table_shape)
-        self.diagonal = np.asarray(ground._diagonal()).ravel()
-        items = np.flatnonzero(self.diagonal > 0)
+        target = Target(ground, np.zeros(d.max_size + 1))
+        self.proposal = np.asarray(target.proposal)
+        items = np.flatnonzero(np.asarray(target.diagonal) > 0)
         # From π, because `size_probs` needs a spectrum and rounds the rarest sizes to zero.
         sizes = [int(k) for k in np.flatnonzero(weights.mantissa) if k <= len(items)]
         too_large = any(k > MAX_SIZE for k in sizes)
@@ -154,12 +155,13 @@ def down_up(space: StateSpace) -> tuple[Moves, np.ndarray]:
 
 
 def exchange(space: StateSpace) -> tuple[Moves, np.ndarray]:
-    moves, usable = space.moves, space.diagonal > 0
+    moves = space.moves
     if not len(moves.source):
         return moves, np.zeros(0)
     emptying = 0.0 if space.fixed_size else 0.5
-    by_item = (usable / usable.sum() + space.diagonal / space.diagonal.sum()) / 2
-    contents = np.append((1 - emptying) * by_item, emptying)  # so that -1 means an empty slot
+    contents = np.append(
+        (1 - emptying) * space.proposal, emptying
+    )  # so that -1 means an empty slot
     forward = _slots(space, moves.source, moves.leaving) * contents[moves.entering]
     backward = _slots(space, moves.target, moves.entering) * contents[moves.leaving]
     accept = _metropolis(space.log_ratios(moves) + np.log(backward / forward))

@@ -14,7 +14,7 @@ from .._numerics.tracing import compiled, eagerly, is_concrete, round_up
 from ..kernels import checks
 from ..kernels.structure import Structure
 from ..mcmc import Chain, Exchange
-from ..mcmc.growth import grow, start
+from ..mcmc.growth import Growth, grow, start
 from ..mcmc.loop import MAX_BLOCK, advance
 from ..mcmc.state import State, Target, factorize, is_possible
 from .supports import Observed, namespace
@@ -54,11 +54,26 @@ def _over_targets(function: Any, batch: Batch, key: Array, extra: Any = None) ->
 
 
 @compiled
-def _pilot(batch: Batch) -> Array:
-    def traces(target: Target, key: Array, _: None) -> Array:
-        return grow(target, key, jnp.full(target.width, -1))[1]
+def _pilot(batch: Batch) -> Growth:
+    def growth(target: Target, key: Array, _: None) -> Growth:
+        return grow(target, key, jnp.full(target.width, -1))
 
-    return _over_targets(traces, batch, jax.random.key(0))
+    return _over_targets(growth, batch, jax.random.key(0))
+
+
+def _upper_bounds(gains: np.ndarray, left: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Bounds on log e_k for ``sizes`` past a growth's depth.
+
+    By Hadamard's inequality, e_k R^k <= Π_t (1 + R gains_t) exp(R left) for every R. The best
+    R · left lies between k - depth and k.
+    """
+    grid = 1.05 ** np.arange(int(np.log(sizes.max(initial=1)) / np.log(1.05)) + 2)
+    log_radii = np.log(grid) - np.log(np.where(left > 0, left, 1.0))[..., None]
+    with np.errstate(divide="ignore"):
+        totals = grid + np.logaddexp(0, log_radii[..., None] + np.log(gains)[..., None, :]).sum(-1)
+    tried = (np.searchsorted(grid, sizes - share * gains.shape[-1]) for share in (0, 0.5, 0.8, 1))
+    bounds = np.min([totals[..., i] - sizes * log_radii[..., i] for i in tried], axis=0)
+    return np.where(left[..., None] > 0, bounds, -np.inf)
 
 
 def _require_room(width: int, num_items: int) -> None:
@@ -77,14 +92,11 @@ def rough_log_masses(batch: Batch) -> np.ndarray:
     depth = max(min(largest, _SMALL_WIDTH), 1)
     while True:
         _require_room(depth, batch.kernel.num_items)
-        traces = np.asarray(_pilot(batch.narrowed(depth)))
-        if not np.isfinite(traces).all():
+        _, estimates, gains, left = map(np.asarray, _pilot(batch.narrowed(depth)))
+        if not np.isfinite(gains.sum() + left.sum()):
             raise ValueError("The kernel has entries that are NaN or infinite.")
-        # The totals only fall, so repeating the last gives an upper bound for the larger sizes.
-        traces = traces[..., np.minimum(np.arange(largest + 1), depth)]
-        with np.errstate(divide="ignore"):
-            steps = np.log(traces[..., :-1] / np.arange(1, largest + 1))
-        masses = log_weights + np.concatenate([0 * traces[..., :1], steps.cumsum(-1)], axis=-1)
+        beyond = _upper_bounds(gains, left, np.arange(depth + 1, largest + 1))
+        masses = log_weights + np.concatenate([estimates, beyond], axis=-1)[..., : largest + 1]
         best = masses[..., : depth + 1].max(-1, keepdims=True)
         matter = (masses > best - _NEGLIGIBLE).reshape(-1, largest + 1).any(0)
         last = int(np.flatnonzero(matter).max(initial=0))

@@ -1,9 +1,17 @@
 """Starts and jumps in size, from growing a set one item at a time.
 
-Add each item in proportion to its Schur complement, and let T_t be their total before step t.
-A sequence then has the probability det L_S / Π_t T_t. So ê_k = Π_(t<k) T_t / k! is an unbiased
-estimate of e_k, with a small variance, and it takes no spectrum. A growth costs O(N W²).
+Add each item in proportion to its Schur complement, and let T_t be their total before step t. A
+sequence then has the probability det L_S / Π_t T_t. Growing it from the items of S alone would give
+it the probability det L_S / Π_t T_t(S), with the totals over S. So
+
+    ê_k = det L_S · Π_(t<k) T_t / T_t(S)
+
+is an unbiased estimate of e_k that takes no spectrum. Its variance is small because both growths
+favour the same orders, however far apart the qualities are. A growth costs O(N W²).
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,34 +25,48 @@ _DISPERSION = 0.25  # starts follow the size law to this power
 _MAX_STARTS = 32
 
 
-def grow(target: Target, key: Array, first: Array) -> tuple[Array, Array]:
-    """A sequence of W items that begins with those of ``first`` (W,), and T_0, ..., T_W."""
-    uniforms, items = jax.random.uniform(key, first.shape), jnp.arange(target.kernel.num_items)
+class Growth(NamedTuple):
+    items: Array  # (W,) in order, then -1 if the rank runs out
+    log_estimates: Array  # log ê_0, ..., log ê_W
+    gains: Array  # (W,): T_t - T_(t+1)
+    left: Array  # T_W
+
+
+def _pivot_at_random(
+    column: Callable[[Array], Array], diagonal: Array, eps: float, key: Array, first: Array
+) -> Pivoted:
+    uniforms = jax.random.uniform(key, first.shape)
 
     def next_item(state: Pivoted) -> Array:
         drawn = choose(jnp.cumsum(state.residual), uniforms[state.rank])
         return jnp.where(first[state.rank] >= 0, first[state.rank], drawn)
 
-    grown = pivoted_cholesky(
-        lambda j: target.kernel._block((), j[None], items)[0],
-        target.diagonal,
-        target.width,
-        target.kernel.eps,
-        choose=next_item,
+    return pivoted_cholesky(column, diagonal, len(first), eps, choose=next_item)
+
+
+def grow(target: Target, key: Array, first: Array) -> Growth:
+    """A sequence of W items that begins with those of ``first`` (W,), which is padded with -1."""
+    items, steps = jnp.arange(target.kernel.num_items), jnp.arange(target.width)
+
+    def column(item: Array) -> Array:
+        return target.kernel._block((), item[None], items)[0]
+
+    grown = _pivot_at_random(column, target.diagonal, target.kernel.eps, key, first)
+    found, before = grown.pivots >= 0, steps[:, None] <= steps
+    squares = jnp.where(before & found, grown.rows[:, grown.pivots] ** 2, 0.0)
+    within = jnp.cumsum(lax.cumsum(squares, axis=0, reverse=True), axis=1)  # T_t(first k + 1)
+    terms = jnp.log(jnp.diagonal(squares)[:, None] / within) + jnp.log(grown.traces)[:, None]
+    logs = jnp.where(found, jnp.sum(terms, axis=0, where=before), -jnp.inf)
+    return Growth(
+        grown.pivots, jnp.pad(logs, (1, 0)), jnp.sum(grown.rows**2, 1), grown.residual.sum()
     )
-    return grown.pivots, jnp.append(grown.traces, grown.residual.sum())
-
-
-def log_estimates(traces: Array) -> Array:
-    """log ê_0, ..., log ê_W."""
-    return jnp.pad(jnp.cumsum(jnp.log(traces[:-1] / jnp.arange(1, len(traces)))), (1, 0))
 
 
 def _regrow(target: Target, key: Array, first: Array, power: float) -> State:
     grow_key, size_key = jax.random.split(key)
-    sequence, traces = grow(target, grow_key, first)
-    size = jax.random.categorical(size_key, power * (target.log_weights + log_estimates(traces)))
-    return factorize(target, jnp.where(jnp.arange(target.width) < size, sequence, -1))
+    growth = grow(target, grow_key, first)
+    size = jax.random.categorical(size_key, power * (target.log_weights + growth.log_estimates))
+    return factorize(target, jnp.where(jnp.arange(target.width) < size, growth.items, -1))
 
 
 def start(target: Target, key: Array) -> State:
@@ -65,11 +87,18 @@ def start(target: Target, key: Array) -> State:
 
 
 def jump(target: Target, state: State, key: Array) -> State:
-    """Shuffle the set, grow it to W items, and keep the first k with weight π(k) ê_k.
+    """Order the set by a growth, go on to W items, and keep the first k with weight π(k) ê_k.
 
     That is the exact law of k given the sequence. So this is a Gibbs step, and it crosses any gap.
     """
     order_key, key = jax.random.split(key)
-    ranks = jnp.where(state.items < 0, 2.0, jax.random.uniform(order_key, state.items.shape))
-    new = _regrow(target, key, state.items[jnp.argsort(ranks)], 1.0)
+    lengths = jnp.where(state.items < 0, 0.0, 1 / state.scales)
+    slots = _pivot_at_random(
+        lambda slot: lengths[slot] * state.minor[slot] * lengths,
+        lengths**2,
+        target.kernel.eps,
+        order_key,
+        jnp.full(target.width, -1),
+    ).pivots
+    new = _regrow(target, key, jnp.where(slots < 0, -1, state.items[slots]), 1.0)
     return lax.cond(is_possible(target, new), lambda: new, lambda: state)

@@ -14,6 +14,7 @@ from .growth import jump
 from .state import State, Target, is_worn, renewed
 
 MAX_BLOCK = 256  # steps whose random numbers are drawn together
+_MAX_NATIVE_READS = 2048  # jax 0.10 hands sums over 4,096 numbers to a library
 
 
 def _walk(
@@ -28,7 +29,7 @@ def _walk(
 
         return lax.while_loop(lambda carry: (carry[0] < steps) & ~is_worn(carry[1]), step, start)
 
-    entries = 64 * target.width * (target.width + target.kernel._item_cost)
+    entries = 64 * target.width**2
     stretch = functools.partial(as_one_kernel, until_worn, entries) if native else until_worn
 
     def resume(carry: tuple[Array, State]) -> tuple[Array, State]:
@@ -42,7 +43,9 @@ def _walk_all(chain: Chain, target: Target, states: State, noise: Any, steps: Ar
     # A CPU is fastest on one chain after another, which skips the updates that are rejected.
     @sequential_vmap
     def in_turn(target: Target, steps: Array, states: State, noise: Any) -> State:
-        native = chain.local and target.kernel._trusted  # a user's code may not fit one kernel
+        # One native function cannot hold a library call, as a user's code or a long sum may be.
+        reads = target.width * target.kernel._item_cost
+        native = chain.local and target.kernel._trusted and reads <= _MAX_NATIVE_READS
         return lax.map(lambda row: _walk(chain, native, target, steps, *row), (states, noise))
 
     in_lockstep = jax.vmap(functools.partial(_walk, chain, False), (None, None, 0, 0))

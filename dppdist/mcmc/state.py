@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from numpy.typing import ArrayLike
@@ -16,12 +17,29 @@ from numpy.typing import ArrayLike
 from .._numerics.batching import member
 from .._numerics.determinants import cholesky, pad_with_identity, solve_lower
 from .._numerics.rank import singular_below
+from .._numerics.tracing import compiled
 from ..kernels import Kernel
 from ..kernels.coercion import as_structure
 from ..kernels.structure import Structure
 
 _MAX_WEAR = 1e8
 _LEAST_WEAR = _MAX_WEAR / 256  # of one update
+
+
+@compiled
+def _rough_rates(diagonal: Array, size: float) -> Array:
+    """L_ii / (L_ii + τ), with the sum ``size``: the inclusion rates if items did not repel.
+
+    Unlike the diagonal itself, they give no more to an item that is always in than its rivals need.
+    """
+    logs = jnp.log(diagonal)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bounds[0] + bounds[1]) / 2
+        many = jax.nn.sigmoid(logs - middle).sum() > size
+        return jnp.where(many, middle, bounds[0]), jnp.where(many, bounds[1], middle)
+
+    return jax.nn.sigmoid(logs - lax.fori_loop(0, 14, halve, (-750.0, 750.0))[0])
 
 
 class Target(eqx.Module):
@@ -34,7 +52,7 @@ class Target(eqx.Module):
     kernel: Structure
     log_weights: Array
     diagonal: Array
-    proposal: Array  # the law of a proposed item: half uniform, and half by the diagonal
+    proposal: Array  # the law of a proposed item: half uniform, and half by a guess at its rate
     proposal_totals: Array
 
     def __init__(self, kernel: Kernel | ArrayLike, log_weights: ArrayLike) -> None:
@@ -42,10 +60,8 @@ class Target(eqx.Module):
         self.kernel = member(kernel, (0,) * kernel._batch_ndim)
         self.log_weights = jnp.asarray(log_weights, float)
         self.diagonal = self.kernel._diagonal()
-        # Either half alone would starve some items when qualities are far apart.
-        usable = self.diagonal > 0
-        shares = (1 / usable.sum() + self.diagonal / self.diagonal.sum()) / 2
-        self.proposal = jnp.where(usable, shares, 0.0)
+        usable, rates = self.diagonal > 0, _rough_rates(self.diagonal, self.width - 0.5)
+        self.proposal = jnp.where(usable, (1 / usable.sum() + rates / rates.sum()) / 2, 0.0)
         self.proposal_totals = jnp.cumsum(self.proposal)
 
     @property
