@@ -24,6 +24,12 @@ SMOOTH, FIXED = np.array([0.3, 1, 2, 3, 3]), np.array([0, 0, 0, 1.0])
 PLACES = 2 ** np.arange(6)[::-1]
 
 
+@pytest.fixture
+def no_spectrum(monkeypatch):
+    """Treat these small kernels as too large to decompose."""
+    monkeypatch.setattr(kernels.structure, "MAX_AFFORDABLE", 0)
+
+
 def target_of(matrix, weights):
     return Target(matrix, jnp.log(weights))
 
@@ -81,7 +87,10 @@ def exact_jump(matrix, weights):
     for sequence in itertools.permutations(range(n), width):
         prefixes = [list(sequence[:k]) for k in range(width + 1)]
         chances = growth_chances(sequence, range(n))
-        orders = np.array([np.prod(growth_chances(p, p)) for p in prefixes])
+        orders = (
+            np.array([np.prod(growth_chances(p, p)) + 1 / math.factorial(len(p)) for p in prefixes])
+            / 2
+        )
         keep = weights * np.array([det(p) for p in prefixes]) * orders / np.cumprod([1, *chances])
         codes = [sum(2 ** (n - 1 - i) for i in p) for p in prefixes]
         for k, code in enumerate(codes):
@@ -106,14 +115,14 @@ def test_the_jump_is_invariant_and_compiled_right():
     [[1, 0, 2, 0, 0, 9], [1e-9, 1, 1e-9, 1e-9, 1e-9, 30], [1, 2, 3, 3, 2, 1], [0, 0, 0, 1]],
     ids=["gaps", "two modes", "log-concave", "one size"],
 )
-def test_the_default_fits_every_kind_of_weights(weights):
+def test_the_default_fits_every_kind_of_weights(weights, no_spectrum):
     draws = GDPP(MATRIX, weights).sample_mcmc(KEY, 15_000, thinning=120)
     assert (draws.shape, draws.dtype) == ((4, 15_000, 6), np.int32)
     check_fit(np.asarray(draws).reshape(-1, 6), enumerate_law(MATRIX, weights)[0])
 
 
 @pytest.mark.parametrize("weights", [[1, 0, 2, 0, 0, 9], [0, 0, 0, 1]])
-def test_the_first_default_draw_has_forgotten_a_given_start(weights):
+def test_the_first_default_draw_has_forgotten_a_given_start(weights, no_spectrum):
     start, d = np.arange(6) < len(weights) - 1, GDPP(MATRIX, weights)
     probs = enumerate_law(MATRIX, weights)[0]
     assert fit_p_value(d.sample_mcmc(KEY, 1, num_chains=2000, init=start)[:, 0], probs) > 1e-3
@@ -137,7 +146,7 @@ def test_a_small_determinant_is_not_zero(scale):
     assert_allclose(draws.mean((0, 1)), 0.4, atol=0.025)
 
 
-def test_far_modes_on_many_items_without_a_spectrum():
+def test_far_modes_on_many_items_without_a_spectrum(no_spectrum):
     kernel, modes = kernels.RBF(np.linspace(0, 60, 300), 1.0), np.array([3, 40])
     weights = np.zeros(41)
     weights[modes] = np.exp(-np.asarray(KDPP(kernel, modes).log_normalizer)) * [0.3, 0.7]
@@ -157,10 +166,19 @@ def test_sizes_are_right_when_qualities_are_far_apart(quality, size):
     kernel = kernels.Matern(np.arange(60.0), 1.0, 0.5).with_quality(quality)
     d = GDPP.from_size_marginal(kernel, size)
     sizes = np.asarray(d.sample_mcmc(KEY, 500)).sum(-1)
-    assert_allclose((sizes > 25).mean(1), 0.5, atol=0.15)
-    assert 0.1 < d._rough_size_probs()[26:].sum() < 0.9
+    assert_allclose((sizes > 25).mean(1), 0.5, atol=0.1)
     with pytest.raises(ValueError, match="never changes the size"):
         d.sample_mcmc(KEY, 1, chain=Swap())
+
+
+def test_without_a_spectrum_far_modes_are_right_or_refused(no_spectrum):
+    def sizes(diagonal, large):
+        d = GDPP.from_size_marginal(np.diag(diagonal), np.isin(np.arange(large + 1), [2, large]))
+        return np.asarray(d.sample_mcmc(KEY, 500)).sum(-1)
+
+    assert_allclose((sizes(np.logspace(0, -24, 60), 50) == 2).mean(1), 0.5, atol=0.15)
+    with pytest.raises(ValueError, match=r"seldom cross.*2 and 100.*low_rank"):
+        sizes(np.exp(3 * np.random.default_rng(0).normal(size=200)), 100)
 
 
 def test_rivals_below_an_item_that_is_always_in():
@@ -220,7 +238,7 @@ def test_draws_near_the_rank_have_a_finite_log_prob():
     assert_allclose(d.log_prob(draws).mean(), d.log_prob(d.sample(KEY, (2000,))).mean(), atol=0.6)
 
 
-def test_batches_groups_stock_and_marginal_sizes():
+def test_batches_groups_stock_and_marginal_sizes(no_spectrum):
     stock, size = np.array([[1, 1, 1, 1, 1, 0], [0, 1, 1, 1, 1, 1]]), np.array([0.2, 0, 0.3, 0.5])
     d = GDPP.from_size_marginal(MATRIX, size, available=stock)[np.array([1, 0])]
     draws = np.asarray(d.indexed(4).sample_mcmc(KEY, 3000, thinning=30))

@@ -36,7 +36,7 @@ def fails(report, *phrases):
 @pytest.fixture(params=["spectrum", "no spectrum"])
 def spectrum(request, monkeypatch):
     if request.param == "no spectrum":
-        monkeypatch.setattr(comparisons, "_MAX_SPECTRUM", 0)
+        monkeypatch.setattr(kernels.structure, "MAX_AFFORDABLE", 0)
     return request.param == "spectrum"
 
 
@@ -145,7 +145,7 @@ def test_unavailable_items(spectrum):
 
 
 def test_a_batch_must_be_indexed(monkeypatch):
-    monkeypatch.setattr(comparisons, "_MAX_SPECTRUM", 0)
+    monkeypatch.setattr(kernels.structure, "MAX_AFFORDABLE", 0)
     d, draws = KDPP(KERNEL, 4, available=np.array([POINTS < 9, POINTS < N])), exact(FIXED)
     with pytest.raises(ValueError, match="Index it"):
         mixing_report(d, draws)

@@ -18,7 +18,6 @@ from ..distributions.gdpp import GDPP
 # Four comparisons share a false-alarm rate of 1%: items, groups, sizes and the log-density.
 LEVEL = 0.01 / 4
 
-_MAX_SPECTRUM = 4000**2
 _MAX_POLYNOMIALS = 10**8  # eigenvalues times sizes, which a Kronecker kernel can make vast
 _MAX_RECHECKED = 200
 _ROUNDING = 1e-12  # of an exact probability
@@ -32,7 +31,7 @@ class ExactLaw(NamedTuple):
 
 def exact_law(d: GDPP) -> ExactLaw | str:
     """The marginals and the size law, or the reason for doing without them."""
-    if not d._ground._stored and d._ground._spectrum_cost > _MAX_SPECTRUM:
+    if not d._ground._affordable:
         return "the kernel's spectrum costs too much"
     if d._ground.max_rank * d.max_size > _MAX_POLYNOMIALS:
         return "the law of the size costs too much (see max_size)"

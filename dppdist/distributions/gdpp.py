@@ -270,7 +270,8 @@ class GDPP(Distribution):
 
         :param num_warmup: the steps before the first draw.
         :param thinning: the steps between draws. Both default to values that suit the chain.
-        :param chain: one of `dppdist.mcmc`. The default is right for every π.
+        :param chain: one of `dppdist.mcmc`. The default also jumps between sizes if π has a gap
+            or a dip. Where the spectrum is affordable, those jumps are exact draws.
         :param init: the first sets, which broadcast to (chains, *batch_shape, N).
 
         >>> import jax

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from .._numerics.batching import WORKSPACE, over_batch
 from .._numerics.sets import first_places, pack, to_masks
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 MAX_WIDTH = 2048
 _NEGLIGIBLE = 28.0  # sizes that are this many nats less likely than the best get no slot
 _SMALL_WIDTH = 32
+_PILOTS = 8
+_MAX_SCATTER = 2.0  # in nats. Past it, fewer than about one jump in ten crosses between two modes
 _PROGRESS_PARTS = 50
 
 
@@ -54,11 +56,12 @@ def _over_targets(function: Any, batch: Batch, key: Array, extra: Any = None) ->
 
 
 @compiled
-def _pilot(batch: Batch) -> Growth:
-    def growth(target: Target, key: Array, _: None) -> Growth:
-        return grow(target, key, jnp.full(target.width, -1))
+def _pilots(batch: Batch, *, count: int) -> Growth:
+    def growths(target: Target, key: Array, _: None) -> Growth:
+        nothing = jnp.full(target.width, -1)
+        return lax.map(lambda key: grow(target, key, nothing), jax.random.split(key, count))
 
-    return _over_targets(growth, batch, jax.random.key(0))
+    return _over_targets(growths, batch, jax.random.key(0))
 
 
 def _upper_bounds(gains: np.ndarray, left: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -85,28 +88,39 @@ def _require_room(width: int, num_items: int) -> None:
         )
 
 
-def rough_log_masses(batch: Batch) -> np.ndarray:
-    """Estimates of log π(k) e_k for a concrete batch, up to the last size that matters."""
+def rough_log_masses(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Estimates of log π(k) e_k for a concrete batch, up to the last size that may matter.
+
+    With them comes the scatter of one growth's estimate, relative to the likeliest size. It is
+    measured only if π has a gap or a dip, behind which a mode could hide.
+    """
     log_weights = np.asarray(batch.log_weights)
     largest = log_weights.shape[-1] - 1
     depth = max(min(largest, _SMALL_WIDTH), 1)
+    count = 1 if _is_log_concave(log_weights) else _PILOTS
     while True:
         _require_room(depth, batch.kernel.num_items)
-        _, estimates, gains, left = map(np.asarray, _pilot(batch.narrowed(depth)))
+        _, logs, gains, left = map(np.asarray, _pilots(batch.narrowed(depth), count=count))
         if not np.isfinite(gains.sum() + left.sum()):
             raise ValueError("The kernel has entries that are NaN or infinite.")
-        beyond = _upper_bounds(gains, left, np.arange(depth + 1, largest + 1))
-        masses = log_weights + np.concatenate([estimates, beyond], axis=-1)[..., : largest + 1]
-        best = masses[..., : depth + 1].max(-1, keepdims=True)
-        matter = (masses > best - _NEGLIGIBLE).reshape(-1, largest + 1).any(0)
-        last = int(np.flatnonzero(matter).max(initial=0))
+        logs = logs[..., : largest + 1]
+        masses = log_weights[..., : depth + 1] + logsumexp(logs, axis=-2) - np.log(count)
+        logs = np.ma.masked_invalid(logs)
+        likeliest = np.take_along_axis(logs, masses.argmax(-1)[..., None, None], axis=-1)
+        scatter = (logs - likeliest).std(-2).filled(0.0)
+        # An estimate with a heavy tail is typically too low by half its variance.
+        beyond = _upper_bounds(gains, left, np.arange(depth + 1, largest + 1)).min(-2)
+        hopes = np.concatenate([masses + scatter**2, log_weights[..., depth + 1 :] + beyond], -1)
+        matter = hopes > masses.max(-1, keepdims=True) - _NEGLIGIBLE
+        last = int(np.flatnonzero(matter.reshape(-1, largest + 1).any(0)).max(initial=0))
         if last <= depth:
-            return masses[..., : (largest if largest <= _SMALL_WIDTH else last) + 1]
+            kept = slice((largest if largest <= _SMALL_WIDTH else last) + 1)
+            return masses[..., kept], scatter[..., kept]
         depth = min(2 * depth, largest)
 
 
 def rough_size_probs(batch: Batch) -> np.ndarray:
-    masses = rough_log_masses(batch)
+    masses, _ = rough_log_masses(batch)
     spare = batch.log_weights.shape[-1] - masses.shape[-1]
     return np.pad(softmax(masses, axis=-1), [(0, 0)] * batch.numbers.ndim + [(0, spare)])
 
@@ -140,6 +154,21 @@ def _is_log_concave(log_weights: np.ndarray) -> bool:
     return bool((runs.sum(-1) <= 1).all() and (bends[inner] <= 1e-9).all())
 
 
+def _require_steady_jumps(masses: np.ndarray, scatter: np.ndarray) -> None:
+    likely = masses + scatter**2 > masses.max(-1, keepdims=True) - 7
+    stalling = np.argwhere(likely & (scatter > _MAX_SCATTER))
+    if len(stalling):
+        raise ValueError(
+            f"π has a gap or a dip, and without a spectrum the chain would seldom cross between "
+            f"the sizes {masses[tuple(stalling[0, :-1])].argmax()} and {stalling[0, -1]}. Use "
+            "kernel.low_rank(tol) or kernel.decompose(), which make the jumps exact."
+        )
+
+
+def _is_smooth(log_weights: Any) -> bool:
+    return is_concrete(log_weights) and _is_log_concave(np.asarray(log_weights))
+
+
 class Setup(NamedTuple):
     batch: Batch
     chain: Chain
@@ -154,7 +183,9 @@ def set_up(batch: Batch, min_size: int, chain: Chain | None, init: Observed | No
     log_weights = np.asarray(batch.log_weights) if is_concrete(batch.log_weights) else None
     possible: np.ndarray | None
     if log_weights is not None and min_size < width and is_concrete(batch, init):
-        masses = rough_log_masses(batch)
+        masses, scatter = rough_log_masses(batch)
+        if chain is None:
+            _require_steady_jumps(masses, scatter)
         given = 0 if init is None else int(init.sizes.max())
         width = min(width, round_up(max(masses.shape[-1] - 1, given), 8))
         possible = masses > -np.inf
@@ -163,8 +194,7 @@ def set_up(batch: Batch, min_size: int, chain: Chain | None, init: Observed | No
     _require_room(width, num_items)
     if chain is not None and possible is not None:
         _check_reach(chain, possible, num_items)
-    smooth = log_weights is not None and _is_log_concave(log_weights[..., : width + 1])
-    jumps, chain = chain is None and not smooth, chain or Exchange()
+    jumps, chain = chain is None and not _is_smooth(batch.log_weights), chain or Exchange()
     width = max(width, 1)
     return Setup(batch.narrowed(width), chain, jumps, chain.sweep(num_items, width))
 
@@ -265,11 +295,15 @@ def sample_mcmc(
     ``counts`` are num_samples, num_chains, num_warmup and thinning.
     """
     length, init = view.event_shape[0], None if init is None else view.support.read(init)
-    batch, chain, jumps, sweep = set_up(d._targets(), d._min_size, chain, init)
     draws, chains = (
         checks.as_count(counts[0], "num_samples"),
         checks.as_count(counts[1], "num_chains", 1),
     )
+    batch = d._targets()
+    if chain is None and not _is_smooth(batch.log_weights) and batch.kernel._affordable:
+        # The best jump between sizes is an exact draw, after which steps would add nothing.
+        return view.sample(key, (chains, draws))
+    batch, chain, jumps, sweep = set_up(batch, d._min_size, chain, init)
     sweeps = 25 if jumps or not chain.rejects else 200
     warmup = sweeps * sweep if counts[2] is None else checks.as_count(counts[2], "num_warmup")
     thinning = sweep if counts[3] is None else checks.as_count(counts[3], "thinning", 1)

@@ -20,6 +20,7 @@ ALL = slice(None)
 
 FEW_ITEMS = 128  # up to here, the dense matrix costs about as little as any structure
 MAX_SIZE_ON_CIRCLES = 5000
+MAX_AFFORDABLE = 4000**2
 
 
 class Form(NamedTuple):
@@ -137,6 +138,11 @@ class Structure(Kernel):
     def _spectrum_cost(self) -> int:
         """The numbers that a decomposition of one member holds."""
         return self.num_items * (self.max_rank if self._thin else self.num_items)
+
+    @property
+    def _affordable(self) -> bool:
+        """Whether the spectrum takes seconds at most."""
+        return self._stored or self._thin or self._spectrum_cost <= MAX_AFFORDABLE
 
     def _decompose(self, need: Need) -> "Structure":
         """The same kernel, `_stored`."""

@@ -1,13 +1,13 @@
 """Starts and jumps in size, from growing a set one item at a time.
 
 Add each item in proportion to its Schur complement, and let T_t be their total before step t. A
-sequence then has the probability det L_S / Π_t T_t. Growing it from the items of S alone would give
-it the probability det L_S / Π_t T_t(S), with the totals over S. So
+sequence then has the probability det L_S / Π_t T_t. For any law r on the orders of a set,
 
-    ê_k = det L_S · Π_(t<k) T_t / T_t(S)
+    ê_k = r(the order | S) Π_(t<k) T_t
 
-is an unbiased estimate of e_k that takes no spectrum. Its variance is small because both growths
-favour the same orders, however far apart the qualities are. A growth costs O(N W²).
+is an unbiased estimate of e_k that takes no spectrum. It is best if r favours the orders that a
+growth does. So r is an even mixture of a shuffle, which suits similar items, and a growth within S,
+which suits qualities far apart. The variance still rises with k. A growth costs O(N W²).
 """
 
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import gammaln
 
 from .._numerics.pivoting import Pivoted, pivoted_cholesky
 from .chains import choose
@@ -55,8 +56,9 @@ def grow(target: Target, key: Array, first: Array) -> Growth:
     found, before = grown.pivots >= 0, steps[:, None] <= steps
     squares = jnp.where(before & found, grown.rows[:, grown.pivots] ** 2, 0.0)
     within = jnp.cumsum(lax.cumsum(squares, axis=0, reverse=True), axis=1)  # T_t(first k + 1)
-    terms = jnp.log(jnp.diagonal(squares)[:, None] / within) + jnp.log(grown.traces)[:, None]
-    logs = jnp.where(found, jnp.sum(terms, axis=0, where=before), -jnp.inf)
+    chances = jnp.log(jnp.diagonal(squares)[:, None] / within)
+    order = jnp.logaddexp(jnp.sum(chances, axis=0, where=before), -gammaln(steps + 2.0))
+    logs = jnp.where(found, order - jnp.log(2) + jnp.cumsum(jnp.log(grown.traces)), -jnp.inf)
     return Growth(
         grown.pivots, jnp.pad(logs, (1, 0)), jnp.sum(grown.rows**2, 1), grown.residual.sum()
     )
@@ -87,11 +89,11 @@ def start(target: Target, key: Array) -> State:
 
 
 def jump(target: Target, state: State, key: Array) -> State:
-    """Order the set by a growth, go on to W items, and keep the first k with weight π(k) ê_k.
+    """Order the set by r, grow it to W items, and keep the first k with weight π(k) ê_k.
 
     That is the exact law of k given the sequence. So this is a Gibbs step, and it crosses any gap.
     """
-    order_key, key = jax.random.split(key)
+    order_key, shuffle_key, key = jax.random.split(key, 3)
     lengths = jnp.where(state.items < 0, 0.0, 1 / state.scales)
     slots = _pivot_at_random(
         lambda slot: lengths[slot] * state.minor[slot] * lengths,
@@ -100,5 +102,8 @@ def jump(target: Target, state: State, key: Array) -> State:
         order_key,
         jnp.full(target.width, -1),
     ).pivots
-    new = _regrow(target, key, jnp.where(slots < 0, -1, state.items[slots]), 1.0)
+    uniforms = jax.random.uniform(shuffle_key, (target.width + 1,))
+    shuffled = state.items[jnp.argsort(jnp.where(state.items < 0, 2.0, uniforms[1:]))]
+    first = jnp.where(uniforms[0] < 0.5, shuffled, jnp.where(slots < 0, -1, state.items[slots]))
+    new = _regrow(target, key, first, 1.0)
     return lax.cond(is_possible(target, new), lambda: new, lambda: state)
