@@ -73,8 +73,8 @@ def elementary_symmetric(values: Array, noise: Array, max_size: int) -> Polynomi
 
     state = (jnp.zeros(max_size), jnp.zeros(max_size))
     done = 0
-    if len(values) * max_size > WORKSPACE:
-        # The gradient would store n x K numbers. Recomputing in blocks stores about √n x K.
+    if len(values) * max_size > WORKSPACE // 4:
+        # The gradient would store 3 n x K numbers. Recomputing in blocks stores about √n x K.
         side = math.isqrt(len(values))
         done = side * side
         blocks = (values[:done].reshape(side, side), upper[:done].reshape(side, side))

@@ -144,7 +144,6 @@ def replace(
     # Regress the new item on the members that stay. XLA splits long sums, slowly, but not dots.
     leaving = _get(state.root, slot, axis=1)
     length = leaving @ leaving  # 1 / the residual of the item that leaves
-    released = leaving @ state.root
 
     def solve(right: Array) -> Array:
         whitened = state.root @ jnp.where(here, 0.0, right)
@@ -154,35 +153,36 @@ def replace(
     old_scale = _get(state.scales, slot)
     size = state.size + adding - (old_scale > 0)
 
-    def outcome(slopes: Array) -> tuple[Array, Array, Array]:
-        """The residual, the change in log det, and the new trace."""
+    def outcome(slopes: Array) -> tuple[Array, Array]:
+        """The residual, and the change in log det."""
         # This form is stationary in the slopes, so their error enters it squared.
         residual = 1 + slopes @ (state.minor @ slopes - 2 * column)
-        change = jnp.log(residual * length * own * jnp.where(old_scale > 0, old_scale**2, 1.0))
-        trace = state.trace - released @ released / length + (1 + slopes @ slopes) / residual
-        return residual, change, trace
+        ratio = residual * length * own * jnp.where(old_scale > 0, old_scale**2, 1.0)
+        return residual, jnp.log(ratio)
 
     first = solve(column)
 
     def new() -> State:
         # An error in the slopes returns to the root divided by √residual, and would snowball.
-        slopes = first + solve(column - state.minor @ first)
-        residual, change, trace = outcome(slopes)
+        slopes, released = first + solve(column - state.minor @ first), leaving @ state.root
+        residual, change = outcome(slopes)
+        trace = state.trace - released @ released / length + (1 + slopes @ slopes) / residual
         row = (here - slopes) * lax.rsqrt(residual * length) - released / length
-        border = column + here
+        regular = (residual > 0) & _is_regular(target, trace, size)  # or else nothing changes
+        moved, border = here & regular, column + here
         return State(
-            jnp.where(here, item.astype(jnp.int32), state.items),
-            size,
-            state.log_det + change,
-            jnp.where(here, scale, state.scales),
-            jnp.where(here[:, None], border, jnp.where(here, border[:, None], state.minor)),
-            state.root + leaving[:, None] * row,
-            trace,
-            state.wear + jnp.abs(state.trace) + jnp.abs(trace) + _LEAST_WEAR,
+            jnp.where(moved, item.astype(jnp.int32), state.items),
+            jnp.where(regular, size, state.size),
+            state.log_det + jnp.where(regular, change, 0.0),
+            jnp.where(moved, scale, state.scales),
+            jnp.where(moved[:, None], border, jnp.where(moved, border[:, None], state.minor)),
+            state.root + leaving[:, None] * jnp.where(regular, row, 0.0),
+            jnp.where(regular, trace, state.trace),
+            state.wear + jnp.where(regular, state.trace + jnp.abs(trace) + _LEAST_WEAR, 0.0),
         )
 
-    residual, change, trace = outcome(first)
+    residual, change = outcome(first)
     copies = (state.items == item).astype(float) @ (~here).astype(float)
-    possible = (residual > 0) & _is_regular(target, trace, size) & ~(adding & (copies > 0))
+    possible = (residual > singular_below(target.kernel.eps, size)) & ~(adding & (copies > 0))
     weights = _get(target.log_weights, size) - _get(target.log_weights, state.size)
     return jnp.where(possible, change + weights, -jnp.inf), new
