@@ -9,7 +9,10 @@ import platform
 import jax
 import pandas as pd
 
-NAMES = ("likelihood", "draws", "chains", "scale", "interfaces", "quickstart")
+NAMES = (
+    *("likelihood", "draws", "chains", "scale", "interfaces", "quickstart", "posterior"),
+    *("sequences", "greedy", "facility", "registries", "retail", "patterns", "calibration"),
+)
 
 
 def main() -> None:
@@ -18,7 +21,9 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     options = parser.parse_args()
 
-    rows = list(importlib.import_module(f"benchmarks.{options.name}").run())
+    module = importlib.import_module(f"benchmarks.{options.name}")
+    rows = list(module.run())
+    headline = module.headline(rows) if hasattr(module, "headline") else {}
     machine = {
         "device": jax.devices()[0].device_kind,
         "cores": os.cpu_count(),
@@ -26,10 +31,12 @@ def main() -> None:
         "jax": jax.__version__,
     }
     if options.json:
-        print(json.dumps({"machine": machine, "rows": rows}, indent=2))
+        print(json.dumps({**headline, "machine": machine, "rows": rows}, indent=2))
     else:
         print(", ".join(f"{name} {value}" for name, value in machine.items()))
         print(pd.DataFrame(rows).to_string(index=False, na_rep="", float_format="{:.4g}".format))
+        for name, value in headline.items():
+            print(f"{name}: {value:.4g}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"dppdist": "dppdist", "models": "dppdist/models", "examples": "dppdist/examples"}
-LAYERS = ["_numerics", "kernels", "sampling", "mcmc", "distributions", "diagnostics"]
+LAYERS = ["_numerics", "kernels", "sampling", "mcmc", "selection", "distributions", "diagnostics"]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Choosing one good subset: greedy MAP, decoding of sequences, and facility location."""
