@@ -5,9 +5,7 @@ DPPDIST_DATA names a folder that holds baby_registries/feeding.npz, with the mas
 """
 
 import functools
-import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,6 +19,7 @@ from numpyro.infer.util import log_density
 from dppdist import DPP, GDPP, kernels
 
 from . import hand_written
+from .data import data_file
 from .timing import Row, check_agreement, compare, measure
 
 RANK = 10
@@ -28,11 +27,7 @@ TFP_SETS = 8
 
 
 def registries() -> np.ndarray:
-    default = Path(__file__).parents[2] / "shared" / "data"
-    path = Path(os.environ.get("DPPDIST_DATA", default)) / "baby_registries" / "feeding.npz"
-    if not path.exists():
-        raise SystemExit(f"{path} is missing.\n\n{__doc__}")
-    return np.load(path)["X"]
+    return np.load(data_file("baby_registries/feeding.npz", __doc__))["X"]
 
 
 def model(observe: Callable[..., None], baskets: Any, max_size: int) -> None:
