@@ -1,5 +1,9 @@
-"""Evidence that a chain has mixed. ArviZ and matplotlib are imported when they are used."""
+"""Evidence that a chain has mixed or a model fits, and fits on disk.
 
+ArviZ and matplotlib are imported when they are used.
+"""
+
+from .containers import groups_of, load_fit, save_fit, to_arviz
 from .coupling import CouplingBound, coupling_bound
 from .exact import ExactMixing, exact_mixing
 from .path_coupling import path_coupling_bound
@@ -12,8 +16,12 @@ __all__ = [
     "MixingReport",
     "coupling_bound",
     "exact_mixing",
+    "groups_of",
+    "load_fit",
     "mixing_report",
     "path_coupling_bound",
     "plot_marginals",
     "plot_total_variation",
+    "save_fit",
+    "to_arviz",
 ]
