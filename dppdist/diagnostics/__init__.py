@@ -8,19 +8,27 @@ from .coupling import CouplingBound, coupling_bound
 from .exact import ExactMixing, exact_mixing
 from .path_coupling import path_coupling_bound
 from .plots import plot_marginals, plot_total_variation
+from .predictive import check_item_rates, check_pair_rates, check_sizes
+from .predictive_plots import plot_item_rates, plot_pair_rates, plot_sizes
 from .report import MixingReport, mixing_report
 
 __all__ = [
     "CouplingBound",
     "ExactMixing",
     "MixingReport",
+    "check_item_rates",
+    "check_pair_rates",
+    "check_sizes",
     "coupling_bound",
     "exact_mixing",
     "groups_of",
     "load_fit",
     "mixing_report",
     "path_coupling_bound",
+    "plot_item_rates",
     "plot_marginals",
+    "plot_pair_rates",
+    "plot_sizes",
     "plot_total_variation",
     "save_fit",
     "to_arviz",
