@@ -19,6 +19,21 @@ class Pivoted(NamedTuple):
     dropped: Array  # (N,): what the rank rule may have cut from each dependent item
 
 
+def schur_update(
+    column: Array, residual: Array, pivot: Array, cut: Array
+) -> tuple[Array, Array, Array]:
+    """Eliminate ``pivot``, given its ``column`` of a Schur complement with diagonal ``residual``.
+
+    Returns the factor's new row, the new diagonal with zeros for what falls to ``cut``, and that
+    diagonal before the cut.
+    """
+    row = column / jnp.sqrt(residual[pivot])
+    active, raw = residual > 0, residual - row**2
+    bound = jnp.sqrt(residual + cut)  # holds for every valid kernel
+    kept = active & ~(raw <= cut) & (jnp.arange(len(row)) != pivot)
+    return jnp.where(active, jnp.clip(row, -bound, bound), 0.0), jnp.where(kept, raw, 0.0), raw
+
+
 def pivoted_cholesky(
     column: Callable[[Array], Array],
     diagonal: Array,
@@ -37,18 +52,16 @@ def pivoted_cholesky(
 
     def step(state: Pivoted) -> Pivoted:
         pivot = choose(state).astype(int)
-        row = (column(pivot) - state.rows[:, pivot] @ state.rows) / jnp.sqrt(state.residual[pivot])
-        active = state.residual > 0
-        residual = state.residual - row**2
         cut = singular_below(eps, state.rank + 2) * diagonal
-        spent = active & (residual <= cut)
-        dropped = jnp.where(spent, jnp.abs(residual) + eps * diagonal, state.dropped)
-        bound = jnp.sqrt(state.residual + cut)  # holds for every valid kernel
+        schur = column(pivot) - state.rows[:, pivot] @ state.rows
+        row, residual, raw = schur_update(schur, state.residual, pivot, cut)
+        spent = (state.residual > 0) & (raw <= cut)
+        dropped = jnp.where(spent, jnp.abs(raw) + eps * diagonal, state.dropped)
         return Pivoted(
             state.rank + 1,
-            state.rows.at[state.rank].set(jnp.where(active, jnp.clip(row, -bound, bound), 0.0)),
+            state.rows.at[state.rank].set(row),
             state.pivots.at[state.rank].set(pivot),
-            jnp.where(active & ~spent, residual, 0.0).at[pivot].set(0.0),
+            residual,
             state.traces.at[state.rank].set(state.residual.sum()),
             dropped.at[pivot].set(0.0),
         )

@@ -1,0 +1,86 @@
+"""A set of items in a fixed number of slots, factorized so that one can join or leave in O(W n).
+
+Think of the items as vectors whose inner products are K. The set spans some of W orthonormal
+directions, and each empty slot holds one of the others in reserve.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._numerics.pivoting import schur_update
+from .._numerics.rank import negativity_allowed, singular_below
+from .pool import Pool
+
+MARGIN = 2.0  # on the rank rule, so that log_prob agrees although it rounds differently
+
+
+class Basis(NamedTuple):
+    rows: Array  # (W, n): every place's coordinates along the directions
+    duals: Array  # (W, W): for each slot, a column that is orthogonal to the other slots' items
+    residual: Array  # (n,): the Schur complements, det K_(S + i) / det K_S
+    size: Array
+    trace: Array  # of the inverse of K_S scaled to a unit diagonal, which is dualsᵀ duals
+    valid: Array  # whether the entries read so far suit a kernel
+
+    @staticmethod
+    def empty(pool: Pool, width: int) -> "Basis":
+        total = jnp.sum(pool.diagonal * pool.weights)
+        valid = jnp.isfinite(total) & (pool.trusted or pool.diagonal.min() >= 0)
+        rows = jnp.zeros((width, len(pool)))
+        return Basis(rows, jnp.eye(width), pool.diagonal, jnp.int64(0), jnp.float64(0), valid)
+
+
+def trace_with(pool: Pool, basis: Basis, place: Array | slice) -> Array:
+    """The trace if an item were to join, for one place or for several."""
+    weights = basis.duals.T @ basis.rows[:, place]
+    return basis.trace + (jnp.sum(weights**2, 0) + pool.diagonal[place]) / basis.residual[place]
+
+
+def is_regular(pool: Pool, trace: Array, size: Array, margin: Array | float = MARGIN) -> Array:
+    """The rank rule of ``log_prob``."""
+    return trace * margin * singular_below(pool.eps, size) < 1
+
+
+def screened(pool: Pool, basis: Basis) -> Basis:
+    """With a residual of zero for every item that the rank rule keeps from joining."""
+    regular = is_regular(pool, trace_with(pool, basis, slice(None)), basis.size + 1)
+    return basis._replace(residual=jnp.where(regular, basis.residual, 0.0))
+
+
+def joined(pool: Pool, basis: Basis, place: Array, slot: Array, *, in_order: bool) -> Basis:
+    """With an item in an empty slot. ``in_order`` says that none has ever left: a Cholesky step."""
+    own, pivot = basis.rows[:, place], basis.residual[place]
+    cut = singular_below(pool.eps, basis.size + 2) * pool.diagonal
+    schur = pool.column(place) - own @ basis.rows
+    row, residual, raw = schur_update(schur, basis.residual, place, cut)
+    here = jnp.arange(len(own)) == slot
+    dual = jnp.where(here, jnp.sqrt(pool.diagonal[place]), -own @ basis.duals) / jnp.sqrt(pivot)
+    trace, valid = basis.trace + dual @ dual, basis.valid
+    if not pool.trusted:
+        slack = negativity_allowed(pool.eps) * (basis.size + 1) * trace
+        valid &= (raw >= -slack * pool.diagonal).all()
+    if in_order:
+        rows = lax.dynamic_update_index_in_dim(basis.rows, row, slot, 0)
+        duals = lax.dynamic_update_index_in_dim(basis.duals, dual, slot, 0)
+    else:
+        direction = basis.duals[:, slot, None]
+        rows, duals = basis.rows + direction * row, basis.duals + direction * (dual - here)
+    return Basis(rows, duals, residual, basis.size + 1, trace, valid)
+
+
+def own_direction(basis: Basis, slot: Array) -> Array:
+    """The direction that the set spans only thanks to this slot."""
+    return basis.duals[:, slot] / jnp.linalg.norm(basis.duals[:, slot])
+
+
+def vacated(basis: Basis, slot: Array, filled: Array) -> Basis:
+    """With an empty slot, which may have been ``filled``."""
+    direction, here = own_direction(basis, slot), jnp.arange(len(basis.duals)) == slot
+    row, size = direction @ basis.rows, basis.size - filled
+    duals = basis.duals - direction[:, None] * (direction @ basis.duals)
+    duals = jnp.where(here, direction[:, None], duals)
+    trace = jnp.sum(duals**2) - (len(duals) - size)
+    rows = basis.rows - direction[:, None] * row
+    return Basis(rows, duals, basis.residual + row**2, size, trace, basis.valid)
