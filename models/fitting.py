@@ -30,10 +30,19 @@ _MAX_STARTS = 100
 _DRAWS = "chain", "draw"
 
 
-def _count(value: Any, name: str, least: int) -> int:
+def as_count(value: Any, name: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
     return int(value)
+
+
+def as_key(key: Any) -> Array:
+    """A JAX key, from a key, a seed or None."""
+    if key is None or isinstance(key, int | np.integer):
+        return jax.random.key(key or 0)
+    if not isinstance(key, Array):
+        raise ValueError(f"key must be a whole number or a jax.random.key, but is {key!r}.")
+    return key
 
 
 def _is_latent(site: Mapping[str, Any]) -> bool:
@@ -249,10 +258,8 @@ def run_nuts(
     >>> run_nuts(model, 2.0, num_samples=100).posterior["mean"].shape
     (4, 100)
     """
-    num_warmup = _count(num_warmup, "num_warmup", 0)
-    counts = _count(num_samples, "num_samples", 1), _count(num_chains, "num_chains", 1)
-    if key is None or isinstance(key, numbers.Integral):
-        key = jax.random.key(key or 0)
+    num_warmup = as_count(num_warmup, "num_warmup", 0)
+    counts = as_count(num_samples, "num_samples", 1), as_count(num_chains, "num_chains", 1)
     bound, options = partial(model, *args), {"init_strategy": init_to_uniform, **nuts_options}
     sites = _inspect(bound, options["init_strategy"])
     coords = {axis: list(names) for axis, names in (coords or {}).items()}
@@ -263,7 +270,7 @@ def run_nuts(
 
     observed = {name: np.asarray(site["value"]) for name, site in sites.items() if _is_data(site)}
     chains = _Chains(bound, num_warmup, list(observed) if log_likelihood else [], options)
-    stats, values, scores = _sample(chains, key, *counts, progress_bar)
+    stats, values, scores = _sample(chains, as_key(key), *counts, progress_bar)
     groups = {
         "posterior": _dataset(values, _DRAWS, dims, coords),
         "sample_stats": _dataset(stats, _DRAWS, {}, coords),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _MAX_ROWS = 30  # more names than these do not fit along an axis
 _MAX_NAMED = 5
-_BAND, _MODEL, _INSIDE, _OUTSIDE = "#a6cbe6", "C0", "black", "C3"
+BAND, MODEL, OBSERVED, OUTSIDE = "#a6cbe6", "C0", "black", "C3"
 
 
 def _short(name: Any, letters: int) -> str:
@@ -24,16 +24,16 @@ def _short(name: Any, letters: int) -> str:
     return _plain(text)
 
 
-def _outside(table: "pd.DataFrame") -> np.ndarray:
+def is_outside(table: "pd.DataFrame") -> np.ndarray:
     return ((table["observed"] < table["low"]) | (table["observed"] > table["high"])).to_numpy()
 
 
 def _mark(ax: "Axes", table: "pd.DataFrame", x: Any, y: Any, size: float) -> None:
     """The observed values. Those outside their intervals differ in colour and in shape."""
-    outside, x, y = _outside(table), np.asarray(x), np.asarray(y)
+    outside, x, y = is_outside(table), np.asarray(x), np.asarray(y)
     for shown, color, shape, where in (
-        (~outside, _INSIDE, "o", "inside"),
-        (outside, _OUTSIDE, "D", "outside"),
+        (~outside, OBSERVED, "o", "inside"),
+        (outside, OUTSIDE, "D", "outside"),
     ):
         label = f"observed, {where} ({shown.sum():,})"
         ax.plot(x[shown], y[shown], shape, color=color, ms=size, mew=0, label=label, zorder=3)
@@ -41,7 +41,7 @@ def _mark(ax: "Axes", table: "pd.DataFrame", x: Any, y: Any, size: float) -> Non
 
 def _band(prob: float, width: float) -> dict[str, Any]:
     label = f"predicted, {100 * prob:g}% interval"
-    return {"color": _BAND, "linewidth": width, "label": label}
+    return {"color": BAND, "linewidth": width, "label": label}
 
 
 def _spans_decades(values: np.ndarray) -> bool:
@@ -61,7 +61,7 @@ def _plain_ticks(axis: "Axis", least: float, most: float) -> None:
 def _rows(ax: "Axes", table: "pd.DataFrame", names: list[str], what: str, prob: float) -> None:
     places = np.argsort(np.argsort(table["predicted"].to_numpy()))
     ax.hlines(places, table["low"], table["high"], **_band(prob, 6))
-    ax.plot(table["predicted"], places, "|", color=_MODEL)
+    ax.plot(table["predicted"], places, "|", color=MODEL)
     _mark(ax, table, table["observed"], places, 4.5)
     ax.set_yticks(places, names, fontsize=8)
     ax.set(xlabel=f"share of the sets that hold the {what}", ylim=(-0.7, len(places) - 0.3))
@@ -73,7 +73,7 @@ def _rows(ax: "Axes", table: "pd.DataFrame", names: list[str], what: str, prob: 
 def _name_the_worst(ax: "Axes", table: "pd.DataFrame", names: list[str], step: float) -> None:
     """Numbers at the points and a key in the corner, since names at the points would collide."""
     misses = ((table["observed"] - table["predicted"]).abs() / (table["sd"] + step)).to_numpy()
-    outside = np.flatnonzero(_outside(table))
+    outside = np.flatnonzero(is_outside(table))
     key = []
     for number, row in enumerate(outside[np.argsort(-misses[outside])][:_MAX_NAMED], 1):
         place = table["predicted"].iloc[row], table["observed"].iloc[row]
@@ -90,7 +90,7 @@ def _scatter(ax: "Axes", table: "pd.DataFrame", names: list[str], what: str, pro
     ax.vlines(predicted, table["low"], table["high"], **_band(prob, 2 if few else 1))
     _mark(ax, table, predicted, observed, 3.5 if few else 2.2)
     ends = [predicted.min(), predicted.max()]
-    ax.plot(ends, ends, color=_MODEL, linewidth=0.8, zorder=2)
+    ax.plot(ends, ends, color=MODEL, linewidth=0.8, zorder=2)
     shares = table[["observed", "low", "high"]].to_numpy()
     step = np.min(shares, where=shares > 0, initial=1.0)
     if _spans_decades(observed):
@@ -130,7 +130,7 @@ def plot_sizes(
     table = check_sizes(observed, replicated, prob=prob, var_name=var_name)
     ax, places = _axes(ax), np.arange(len(table))
     ax.vlines(places, table["low"], table["high"], **_band(prob, 6))
-    ax.plot(places, table["predicted"], "_", color=_MODEL)
+    ax.plot(places, table["predicted"], "_", color=MODEL)
     _mark(ax, table, places, table["observed"], 4.5)
     names = [str(a) if a == b else f"{a}–{b}" for a, b in table["up_to"].items()]
     crowded = sum(map(len, names)) > 30
