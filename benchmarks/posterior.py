@@ -21,8 +21,8 @@ from numpyro.infer.util import potential_energy
 
 from dppdist import encode_long
 from dppdist.datasets import load_groceries
-from dppdist.examples import quickstart
-from dppdist.examples.quickstart import MAX_SIZE
+from examples import quickstart
+from examples.quickstart import MAX_SIZE
 
 from . import hand_written
 from .timing import Row, check_agreement
