@@ -1,26 +1,29 @@
 """log det L_S for many sets S, at a cost that follows the size of each.
 
-A kernel is anything with ``_stacked_blocks`` and ``eps``. Each set belongs to one member of
-the kernel's batch, given by its flat index in ``cells``; None means that there is one member.
+A kernel is a `kernels.structure.Structure`. Each set belongs to one member of the kernel's batch,
+given by its flat index in ``cells``; None means that there is one member.
 """
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from .batching import WORKSPACE, bounded_map, position
+from .batching import WORKSPACE, bounded_map, over_batch, pick, position
 from .determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity
 from .primitives import dynamic_sum, floats
+from .rank import EPS, singular_below
 from .sets import Sets, count_bits, first_places, pack
 from .tracing import compiled, is_concrete, round_up, take
 
 _CHUNK_ENTRIES = 8192  # of the matrices that are swept together, so that they stay in cache
 _STEP_COST = 4000  # the overhead of one step of a sweep, in updated entries
+_LEAST_SHARE = 1e-8
 
 
 def padded_minors(kernel: Any, indices: Array, cells: Array | None, margin: float = 1.0) -> Array:
@@ -29,21 +32,67 @@ def padded_minors(kernel: Any, indices: Array, cells: Array | None, margin: floa
     if width == 0 or count == 0:
         return jnp.zeros(count)
 
-    def minors(chunk: tuple[Array, Array | None]) -> Array:
-        indices, cells = chunk
-        at = position(0 if cells is None else cells, kernel.batch_shape)
-        blocks = kernel._stacked_blocks(at, jnp.maximum(indices, 0))
-        present = indices >= 0
-        blocks = pad_with_identity(blocks, present)
-        return log_det_and_inverse(blocks, present.sum(0), margin * kernel.eps)[0]
+    def direct(kernel: Any, indices: Array, cells: Array | None) -> Array:
+        minors = functools.partial(_direct_minors, kernel, margin)
+        return _in_steps(minors, indices, cells, width * (width + kernel._item_cost))
 
-    cost = width * (width + kernel._item_cost)
+    if not _has_dual(kernel, width):
+        return direct(kernel, indices, cells)
+    factor, diagonal = over_batch(lambda one: one._factors(), kernel, kernel._batch_ndim)
+    # The least share of D in an item's own entry bounds the least eigenvalue of a scaled minor.
+    share = jnp.maximum(_LEAST_SHARE, 2 * width * singular_below(margin * kernel.eps, width))
+    regular = jnp.all(diagonal >= share * (diagonal + jnp.sum(factor**2, axis=-1)))
+
+    def dual(_: Any, indices: Array, cells: Array | None) -> Array:
+        rank = factor.shape[-1]
+        minors = functools.partial(_dual_minors, factor, diagonal)
+        return _in_steps(minors, indices, cells, rank * (width + rank))
+
+    return lax.cond(regular, dual, jax.checkpoint(direct), kernel, indices, cells)
+
+
+def _has_dual(kernel: Any, width: int) -> bool:
+    """Whether L = B Bᵀ + diag(D), with sets so large that the d x d dual is the cheaper way."""
+    form, members = kernel._form, math.prod(kernel.batch_shape)
+    if form is None or not form.diagonal or width < max(MAX_SWEEP, 2 * form.width):
+        return False
+    return members == 1 or members * kernel.num_items * form.width <= WORKSPACE
+
+
+def _direct_minors(kernel: Any, margin: float, indices: Array, cells: Array | None) -> Array:
+    at = position(0 if cells is None else cells, kernel.batch_shape)
+    blocks = kernel._stacked_blocks(at, jnp.maximum(indices, 0))
+    present = indices >= 0
+    blocks = pad_with_identity(blocks, present)
+    return log_det_and_inverse(blocks, present.sum(0), margin * kernel.eps)[0]
+
+
+def _dual_minors(factor: Array, diagonal: Array, indices: Array, cells: Array | None) -> Array:
+    """det L_S = det D_S · det(I + B_Sᵀ D_S⁻¹ B_S), which costs k d² and not k³."""
+    rank, items = factor.shape[-1], jnp.sort(indices.T, axis=1)
+    at = position(0 if cells is None else cells[:, None], diagonal.shape[:-1])
+    own, present = pick(diagonal, at, jnp.maximum(items, 0)), items >= 0
+    # Unlike the minor itself, the dual is not singular for a repeat or an item of quality zero.
+    repeated = (items[:, 1:] == items[:, :-1]) & present[:, :-1]
+    possible = ~repeated.any(1) & ~(present & (own == 0)).any(1)
+    own = jnp.where(present & (own > 0), own, 1.0)
+    rows = pick(factor, at, jnp.maximum(items, 0)) * (present * lax.rsqrt(own))[..., None]
+    duals = jnp.moveaxis(jnp.eye(rank) + rows.swapaxes(1, 2) @ rows, 0, -1)
+    log_dets = log_det_and_inverse(duals, jnp.full(len(items), rank), EPS)[0]
+    return jnp.where(possible, log_dets + jnp.log(own).sum(1), -jnp.inf)
+
+
+def _in_steps(
+    minors: Callable[..., Array], indices: Array, cells: Array | None, cost: int
+) -> Array:
+    """minors(indices, cells), in steps that fit the workspace. One set holds ``cost`` numbers."""
+    count = indices.shape[1]
     steps = min(count, math.ceil(count * cost / WORKSPACE))
     if steps == 1:
-        return minors((indices, cells))
+        return minors(indices, cells)
     split = functools.partial(_in_chunks, steps=steps)
     chunks = (split(indices.T).swapaxes(1, 2), None if cells is None else split(cells))
-    return bounded_map(minors, chunks, WORKSPACE).ravel()[:count]
+    return bounded_map(lambda chunk: minors(*chunk), chunks, WORKSPACE).ravel()[:count]
 
 
 def _in_chunks(rows: Array, steps: int) -> Array:
@@ -122,8 +171,14 @@ def traced_minors(kernel: Any, sets: Sets, cells: Array | None, *, max_size: int
     The sets are sorted by size. Each of a few widths has a loop that takes as many chunks as it
     needs for the sets that fit no narrower one.
     """
+    count, places = sets.present.shape
+    top = min(max_size, places)
+    # In the dual, padding costs so little that a minibatch of index vectors is taken as it comes.
+    whole = sets.labels is not None and top == places and _has_dual(kernel, top)
+    if whole and count * top * kernel._form.width <= WORKSPACE // 4:
+        return padded_minors(kernel, jnp.where(sets.present, sets.labels, -1).T, cells)
+
     words = pack(sets.present)
-    count, top = len(words), min(max_size, sets.present.shape[1])
     data = kernel, words, sets.labels, cells
     # Each step of a gradient adds up an array of the kernel's size, and one of the result's.
     overhead = count + sum(leaf.size for leaf in jax.tree.leaves(kernel))
@@ -136,7 +191,9 @@ def traced_minors(kernel: Any, sets: Sets, cells: Array | None, *, max_size: int
     edges = jnp.sum(levels < jnp.arange(len(widths) + 1)[:, None], axis=1)
     minors = jnp.zeros(count)
     for level, width in enumerate(widths):
-        per_step = min(count, max(_CHUNK_ENTRIES // width**2, 8 * overhead // (width + 4) ** 3, 1))
+        side = kernel._form.width if _has_dual(kernel, width) else width
+        cost = (width + 4) * (side + 4) ** 2
+        per_step = min(count, max(_CHUNK_ENTRIES // (width * side), 8 * overhead // cost, 1))
         steps = -((edges[level] - edges[level + 1]) // per_step)
         chunk = functools.partial(_chunk_minors, width=width, per_step=per_step)
         tree = data, keys % count, edges[level], edges[level + 1]
