@@ -71,7 +71,9 @@ def fit(
     grid = choose_grid(coordinates, bounds) if cells is None else Grid(bounds, cells)
     pattern = grid.encode(coordinates)
     _check_seams(coordinates, grid)
-    defaults = {
+    defaults: dict[str, Any] = {
+        "num_warmup": 300,
+        "num_samples": 1500,
         "init_strategy": init_to_value(values={"count": float(len(coordinates))}),
         "target_accept_prob": 0.9,  # the count's posterior narrows as the repulsion grows
         "log_likelihood": False,  # one pattern is one observation, which LOO cannot leave out
@@ -112,8 +114,9 @@ def simulate(fit: Any, num_patterns: int = 199, *, key: Array | int | None = Non
     )
     # A DPP would tabulate every size up to the number of cells. Its own size varies less than a
     # Poisson count, so those left out here have a chance below 1e-12.
-    largest = min(int(stats.poisson.isf(1e-12, intensity.max() * grid.area)), grid.num_cells)
-    cells = GDPP(kernel(grid, count, repulsion), np.ones(largest + 1)).indexed().sample(key)
+    largest = stats.poisson.isf(1e-12, intensity.max() * grid.area)
+    sizes = np.ones(16 * int(largest // 16 + 1))  # rounded up, so that calls share a compilation
+    cells = GDPP(kernel(grid, count, repulsion), sizes).indexed().sample(key)
     return [grid.decode(row, rng) for row in np.asarray(cells)]
 
 

@@ -72,6 +72,10 @@ def kernel(grid: Grid, count: ArrayLike, repulsion: ArrayLike) -> kernels.Kernel
     >>> round(float(DPP(kernel(grid, 20.0, 0.8)).mean.sum()))
     20
     """
+    if not any(isinstance(value, jax.core.Tracer) for value in (count, repulsion)):
+        count, repulsion = np.asarray(count, float), np.asarray(repulsion, float)
+        if not np.all((count > 0) & (repulsion >= 0) & (repulsion <= MAX_REPULSION)):
+            raise ValueError(f"count must be positive, and repulsion from 0 to {MAX_REPULSION}.")
     x, y = _eigenvalues(grid, count, repulsion)
     return kernels.Kronecker(
         kernels.Spectral(x, _ring_eigenvectors(grid.shape[0])),
