@@ -55,9 +55,10 @@ def _search(
 
 def _jobs(d: "GDPP", given: Any, table: tuple[int, ...]) -> tuple[Any, Any]:
     """The distinct searches, and for each row of the result its search, or -1 for a bad index."""
-    cells, count = d._rows.owners(table, table), math.prod(table)
+    count = math.prod(table)
     if given is None and d._rows.cells is None and count == 1:
         return None, None
+    cells = d._rows.owners(table, table)
     if given is None and not is_concrete(cells) and count < cells.size:
         return (np.arange(count), None), cells
     xp = namespace(cells, given)

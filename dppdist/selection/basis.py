@@ -26,16 +26,26 @@ class Basis(NamedTuple):
 
     @staticmethod
     def empty(pool: Pool, width: int) -> "Basis":
-        total = jnp.sum(pool.diagonal * pool.weights)
-        valid = jnp.isfinite(total) & (pool.trusted or pool.diagonal.min() >= 0)
+        valid = jnp.asarray(pool.trusted or pool.diagonal.min() >= 0)
         rows = jnp.zeros((width, len(pool)))
         return Basis(rows, jnp.eye(width), pool.diagonal, jnp.int64(0), jnp.float64(0), valid)
 
 
-def trace_with(pool: Pool, basis: Basis, place: Array | slice) -> Array:
-    """The trace if an item were to join, for one place or for several."""
-    weights = basis.duals.T @ basis.rows[:, place]
-    return basis.trace + (jnp.sum(weights**2, 0) + pool.diagonal[place]) / basis.residual[place]
+class Candidate(NamedTuple):
+    """What a step needs to know of the next item. Read later, it would make XLA copy the rows."""
+
+    place: Array
+    coordinates: Array  # (W,)
+    coefficients: Array  # (W,): of its projection on the slots' items, scaled to unit length
+    trace: Array  # if it joins
+
+    @staticmethod
+    def at(pool: Pool, basis: Basis, place: Array) -> "Candidate":
+        """For one place, or for a vector of them."""
+        coordinates = basis.rows[:, place]
+        coefficients = jnp.tensordot(basis.duals, coordinates, (0, 0))
+        rise = (jnp.sum(coefficients**2, 0) + pool.diagonal[place]) / basis.residual[place]
+        return Candidate(place, coordinates, coefficients, basis.trace + rise)
 
 
 def is_regular(pool: Pool, trace: Array, size: Array, margin: Array | float = MARGIN) -> Array:
@@ -45,21 +55,23 @@ def is_regular(pool: Pool, trace: Array, size: Array, margin: Array | float = MA
 
 def screened(pool: Pool, basis: Basis) -> Basis:
     """With a residual of zero for every item that the rank rule keeps from joining."""
-    regular = is_regular(pool, trace_with(pool, basis, slice(None)), basis.size + 1)
+    regular = is_regular(
+        pool, Candidate.at(pool, basis, jnp.arange(len(pool))).trace, basis.size + 1
+    )
     return basis._replace(residual=jnp.where(regular, basis.residual, 0.0))
 
 
-def joined(pool: Pool, basis: Basis, place: Array, slot: Array, *, in_order: bool) -> Basis:
+def joined(pool: Pool, basis: Basis, new: Candidate, slot: Array, *, in_order: bool) -> Basis:
     """With an item in an empty slot. ``in_order`` says that none has ever left: a Cholesky step."""
-    own, pivot = basis.rows[:, place], basis.residual[place]
+    place, valid = new.place, basis.valid
     cut = singular_below(pool.eps, basis.size + 2) * pool.diagonal
-    schur = pool.column(place) - own @ basis.rows
+    schur = pool.column(place) - new.coordinates @ basis.rows
     row, residual, raw = schur_update(schur, basis.residual, place, cut)
-    here = jnp.arange(len(own)) == slot
-    dual = jnp.where(here, jnp.sqrt(pool.diagonal[place]), -own @ basis.duals) / jnp.sqrt(pivot)
-    trace, valid = basis.trace + dual @ dual, basis.valid
+    here = jnp.arange(len(basis.duals)) == slot
+    dual = jnp.where(here, jnp.sqrt(pool.diagonal[place]), -new.coefficients)
+    dual /= jnp.sqrt(basis.residual[place])
     if not pool.trusted:
-        slack = negativity_allowed(pool.eps) * (basis.size + 1) * trace
+        slack = negativity_allowed(pool.eps) * (basis.size + 1) * new.trace
         valid &= (raw >= -slack * pool.diagonal).all()
     if in_order:
         rows = lax.dynamic_update_index_in_dim(basis.rows, row, slot, 0)
@@ -67,7 +79,7 @@ def joined(pool: Pool, basis: Basis, place: Array, slot: Array, *, in_order: boo
     else:
         direction = basis.duals[:, slot, None]
         rows, duals = basis.rows + direction * row, basis.duals + direction * (dual - here)
-    return Basis(rows, duals, residual, basis.size + 1, trace, valid)
+    return Basis(rows, duals, residual, basis.size + 1, new.trace, valid)
 
 
 def own_direction(basis: Basis, slot: Array) -> Array:
@@ -81,6 +93,6 @@ def vacated(basis: Basis, slot: Array, filled: Array) -> Basis:
     row, size = direction @ basis.rows, basis.size - filled
     duals = basis.duals - direction[:, None] * (direction @ basis.duals)
     duals = jnp.where(here, direction[:, None], duals)
-    trace = jnp.sum(duals**2) - (len(duals) - size)
+    trace = jnp.vdot(duals, duals) - (len(duals) - size)
     rows = basis.rows - direction[:, None] * row
     return Basis(rows, duals, basis.residual + row**2, size, trace, basis.valid)

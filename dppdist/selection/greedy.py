@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._numerics.native import as_one_kernel
-from .basis import MARGIN, Basis, is_regular, joined, screened, trace_with, vacated
-from .pool import Pool, tied_with
+from .basis import MARGIN, Basis, Candidate, is_regular, joined, screened, vacated
+from .pool import Pool, largest, tied_with
 
 
 class Verdict(IntEnum):
@@ -68,26 +68,26 @@ class Path(NamedTuple):
     def could_improve(self, goal: Goal, gain: Array) -> Array:
         """Whether a longer prefix would win if every further pick gained as much as this."""
         steps = jnp.arange(len(goal.log_weights), dtype=float) - self.count
-        bounds = jnp.where(steps > 0, goal.log_weights + steps * jnp.log(gain), -jnp.inf)
-        return (gain > 0) & (bounds.max() + self.log_det > self.score)
+        bounds = goal.log_weights + self.log_det + steps * jnp.log(gain)
+        return ((steps > 0) & (bounds > self.score)).any()
 
 
 class Search(NamedTuple):
     basis: Basis
     path: Path
     weights: Array  # the pool's, with zeros for the picks that have left a window
-    place: Array  # of the next pick
+    next: Candidate
 
 
 def _proposed(pool: Pool, goal: Goal, outside: Array, search: Search) -> Search:
     """With the next pick, and a verdict on it. No item outside the pool gains above ``outside``."""
     basis, path, weights, _ = search
     gains, given = weights * basis.residual, goal.forced(path.count)
-    forced, top = given != -1, gains.max()
+    forced, top = given != -1, largest(gains)
     wanted = jnp.where(forced, pool.items == given, gains >= tied_with(top))
     place = pool.first(wanted)
-    trace = trace_with(pool, basis, place)
-    regular = is_regular(pool, trace, basis.size + 1, jnp.where(forced, 1.0, MARGIN))
+    candidate = Candidate.at(pool, basis, place)
+    regular = is_regular(pool, candidate.trace, basis.size + 1, jnp.where(forced, 1.0, MARGIN))
     regular &= gains[place] > 0
     ended = jnp.where(path.score > -jnp.inf, Verdict.DONE, Verdict.SHORT)
     cases = [
@@ -102,18 +102,20 @@ def _proposed(pool: Pool, goal: Goal, outside: Array, search: Search) -> Search:
     verdict = jnp.int64(Verdict.GO)
     for holds, value in reversed(cases):
         verdict = jnp.where(holds, value, verdict)
-    return Search(basis, path._replace(verdict=verdict), weights, place)
+    return Search(basis, path._replace(verdict=verdict), weights, candidate)
 
 
 def _picked(pool: Pool, goal: Goal, search: Search, sliding: bool) -> Search:
-    basis, path, weights, place = search
-    slot, gain = path.count, weights[place] * basis.residual[place]
+    basis, path, weights, new = search
+    slot, place = path.count, new.place
+    gain = weights[place] * basis.residual[place]
     if sliding:
         slot %= len(basis.rows)
         basis = vacated(basis, slot, path.count >= len(basis.rows))
+        new = Candidate.at(pool, basis, place)
         weights = jnp.where(jnp.arange(len(pool)) == place, 0.0, weights)
-    basis = joined(pool, basis, place, slot, in_order=not sliding)
-    return Search(basis, path.extended(goal, pool.items[place], gain), weights, place)
+    basis = joined(pool, basis, new, slot, in_order=not sliding)
+    return Search(basis, path.extended(goal, pool.items[place], gain), weights, new)
 
 
 def _grow(pool: Pool, goal: Goal, outside: Array, search: Search, sliding: bool) -> Search:
@@ -127,13 +129,16 @@ def _grow(pool: Pool, goal: Goal, outside: Array, search: Search, sliding: bool)
 def grow(pool: Pool, goal: Goal, outside: Array, search: Search, sliding: bool = False) -> Search:
     """Pick for as long as the verdict allows. At the start, the pool must hold the best item."""
     loop = functools.partial(_grow, sliding=sliding)
+    if not pool.is_native:
+        return loop(pool, goal, outside, search)
     entries = search.basis.rows.size + (0 if pool.factor is None else pool.factor.size)
     return as_one_kernel(loop, entries, pool, goal, outside, search)
 
 
 def start(pool: Pool, goal: Goal, width: int, length: int) -> Search:
     """A search that has made no pick, with ``width`` slots and room for ``length`` picks."""
-    return Search(Basis.empty(pool, width), Path.empty(goal, length), pool.weights, jnp.int64(0))
+    nobody = Candidate(jnp.int64(0), jnp.zeros(width), jnp.zeros(width), jnp.float64(0))
+    return Search(Basis.empty(pool, width), Path.empty(goal, length), pool.weights, nobody)
 
 
 def over_all(pool: Pool, goal: Goal, length: int, window: int | None = None) -> tuple[Path, Array]:
@@ -145,7 +150,7 @@ def over_all(pool: Pool, goal: Goal, length: int, window: int | None = None) -> 
     def screen(search: Search) -> Search:
         basis = screened(pool, search.basis)
         return search._replace(
-            basis=basis._replace(residual=basis.residual.at[search.place].set(0))
+            basis=basis._replace(residual=basis.residual.at[search.next.place].set(0))
         )
 
     def resume(search: Search) -> Search:

@@ -3,12 +3,21 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from .._numerics.native import as_one_kernel
 from ..kernels.algebra import Scaled, WithQuality
 from ..kernels.structure import Structure
 
+_LIBRARY_SUM = 4096  # from this many terms on, XLA hands a sum of floats to a library
 _TIE = 1e-12  # gains this close are equal, so that rounding and the kernel's scale decide nothing
+
+
+def _squared_norms(factor: Array) -> Array:
+    if jax.default_backend() != "cpu":
+        return jnp.sum(factor**2, axis=1)
+    # XLA would share one large sum among threads, which take longer to wake than this to run.
+    return as_one_kernel(lambda rows: lax.map(lambda row: row @ row, rows), factor.shape[1], factor)
 
 
 class Pool(eqx.Module):
@@ -37,11 +46,18 @@ class Pool(eqx.Module):
                 items, weights, kernel._diagonal(), None, kernel, kernel.eps, kernel._trusted
             )
         factor, own = kernel._factors()
-        diagonal = jnp.einsum("nd,nd->n", factor, factor) + (0.0 if own is None else own)
+        diagonal = _squared_norms(factor) + (0.0 if own is None else own)
         return Pool(items, weights, diagonal, factor, None, kernel.eps, kernel._trusted)
 
     def __len__(self) -> int:
         return len(self.items)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether `column` is sure to call no library, so that it can be part of one kernel."""
+        if self.kernel is None:
+            return True
+        return self.trusted and len(self) * self.kernel._item_cost < _LIBRARY_SUM
 
     def take(self, places: Array) -> "Pool":
         parts = self.items, self.weights, self.diagonal, self.factor
@@ -66,3 +82,11 @@ class Pool(eqx.Module):
 def tied_with(gain: Array) -> Array:
     """The least gain that counts as equal to this one."""
     return gain * (1 - _TIE)
+
+
+def largest(gains: Array) -> Array:
+    """The maximum of numbers that are not negative, which sort as their bits do.
+
+    XLA's maximum of floats is three times slower, and on long vectors it calls a library.
+    """
+    return lax.bitcast_convert_type(lax.bitcast_convert_type(gains, jnp.int64).max(), jnp.float64)

@@ -52,7 +52,8 @@ def _at_width(pool: Pool, goal: Goal, plan: Plan, width: int) -> Outcome:
         path, trace = lax.cond(settled, lambda: (quick, quick_trace), plain)
     if plan.swaps:
         path = lax.cond(path.verdict == Verdict.DONE, refined, lambda *x: x[-1], pool, goal, path)
-    valid = ~jnp.isnan(goal.log_weights).any() & (pool.trusted or _is_symmetric(pool, path.items))
+    valid = jnp.isfinite(pool.diagonal @ pool.weights) & ~jnp.isnan(goal.log_weights).any()
+    valid &= pool.trusted or _is_symmetric(pool, path.items)
     verdict = jnp.where(valid, path.verdict, Verdict.INVALID)
     items = jnp.where(jnp.arange(width) < path.size, path.items, -1)
     items = jnp.pad(items, (0, plan.widths[-1] - width), constant_values=-1)

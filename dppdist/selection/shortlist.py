@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._numerics.tracing import round_up
-from .basis import Basis
 from .greedy import Goal, Path, Search, Verdict, grow, start
-from .pool import Pool, tied_with
+from .pool import Pool, largest, tied_with
 
-_PICKS_PER_PASS = 8
+_PER_PASS = 32  # a matrix product with this many picks costs hardly more than one with 8
+_LEAST_PER_PASS = 6  # fewer are faster one by one
+_FEW_ENTRIES = 1 << 18  # up to here, a search over all items is faster than several shortlists
 _MAX_TRACE = 1e6  # products with the duals lose digits as the set nears the kernel's rank
 
 
@@ -27,71 +28,73 @@ class _Round(NamedTuple):
 
 def length_for(pool: Pool, width: int) -> int | None:
     """The length of the shortlist, or None if the pool is too small to gain from one."""
-    length = round_up(max(4 * width, int(3 * len(pool) ** 0.5), 32), 2)
+    length = round_up(max(4 * width, int(5 * len(pool) ** 0.5), 32), 4)
     return length if 3 * length <= len(pool) and pool.trusted else None
 
 
-def _best_places(gains: Array, goal: Goal, length: int) -> tuple[Array, Array]:
+def _best_places(gains: Array, given: Array | None, length: int) -> tuple[Array, Array]:
     """The given items and the best of the rest, and the largest gain that is left out."""
     # top_k is fast only in single precision. These keys stay distinct next to the largest gain.
-    keys = jnp.where(gains > 0, jnp.minimum(1 - tied_with(gains.max()) / gains, 0.0), -jnp.inf)
-    if goal.given is not None:
-        keys = keys.at[goal.given].set(1.0, mode="drop", wrap_negative_indices=False)
+    keys = jnp.where(gains > 0, jnp.minimum(1 - tied_with(largest(gains)) / gains, 0.0), -jnp.inf)
+    if given is not None:
+        keys = keys.at[given].set(1.0, mode="drop", wrap_negative_indices=False)
     places = lax.top_k(keys.astype(jnp.float32), length)[1]
-    return places, gains.at[places].set(0.0, mode="promise_in_bounds").max()
+    return places, largest(gains.at[places].set(0.0, mode="promise_in_bounds"))
 
 
-def _directions(pool: Pool, search: Search) -> Array:
+def _directions(pool: Pool, factor: Array, search: Search) -> Array:
     """The matrix that takes an item's row of the factor to its coordinates, if it is no pick."""
-    assert pool.factor is not None
     items = search.path.items
     scales = jnp.where(items >= 0, lax.rsqrt(pool.diagonal[items]), 0.0)
-    return search.basis.duals @ (scales[:, None] * pool.factor[items])
+    return search.basis.duals @ (scales[:, None] * factor[items])
 
 
-def _updated(pool: Pool, directions: Array, state: _Round) -> Array:
-    """The residual of all items, with the picks since the last update."""
-    padded = jnp.pad(directions, ((0, _PICKS_PER_PASS), (0, 0)))
-    path = state.search.path
+def _reduced(residual: Array, factor: Array, directions: Array, first: Array, end: Array) -> Array:
+    """The residual of all items, less what directions[first:end] explain. Later ones are zero."""
 
-    def one_pass(index: Array, residual: Array) -> Array:
-        first = state.counted + index * _PICKS_PER_PASS
-        some = lax.dynamic_slice_in_dim(padded, first, _PICKS_PER_PASS)
-        return residual - jnp.sum(jnp.inner(some, pool.factor) ** 2, axis=0)
+    def by_one(index: Array, residual: Array) -> Array:
+        return residual - (factor @ directions[index]) ** 2
 
-    passes = -((state.counted - path.count) // _PICKS_PER_PASS)
-    residual = jnp.maximum(lax.fori_loop(0, passes, one_pass, state.residual), 0.0)
-    return residual.at[path.items].set(0.0, mode="drop", wrap_negative_indices=False)
+    def by_many(index: Array, residual: Array) -> Array:
+        padded = jnp.pad(directions, ((0, _PER_PASS), (0, 0)))
+        some = lax.dynamic_slice_in_dim(padded, first + index * _PER_PASS, _PER_PASS)
+        return residual - jnp.sum((factor @ some.T) ** 2, axis=1)
+
+    passes = (end - first + _PER_PASS - _LEAST_PER_PASS) // _PER_PASS
+    residual = lax.fori_loop(0, passes, by_many, residual)
+    return jnp.maximum(lax.fori_loop(first + passes * _PER_PASS, end, by_one, residual), 0.0)
 
 
-def _round(pool: Pool, goal: Goal, state: _Round, length: int) -> _Round:
-    basis, path, _, place = state.search
-    residual, rows = state.residual, basis.rows
-    if pool.factor is not None:
-        directions = _directions(pool, state.search)
-        residual = _updated(pool, directions, state)
-    places, outside = _best_places(pool.weights * residual, goal, length)
+def _refreshed(pool: Pool, goal: Goal, state: _Round) -> _Round:
+    """Bring all gains up to date, draw up a new shortlist, and pick from it."""
+    basis, path, _, last = state.search
+    factor = pool.factor
+    assert factor is not None
+    directions = _directions(pool, factor, state.search)
+    residual = _reduced(state.residual, factor, directions, state.counted, path.count)
+    residual = residual.at[path.items].set(0.0, mode="drop", wrap_negative_indices=False)
+    places, outside = _best_places(pool.weights * residual, None, len(basis.residual))
     short = pool.take(places)
-    if short.factor is not None:
-        rows = jnp.inner(directions, short.factor)
-    basis = basis._replace(rows=rows, residual=residual[places])
-    search = grow(short, goal, outside, Search(basis, path, short.weights, place))
+    basis = basis._replace(rows=directions @ factor[places].T, residual=residual[places])
+    search = grow(short, goal, outside, Search(basis, path, short.weights, last))
     return _Round(search, residual, path.count)
 
 
 def from_shortlists(pool: Pool, goal: Goal, width: int, length: int) -> tuple[Path, Array, Array]:
     """Up to ``width`` picks, the last trace, and whether those are the answer.
 
-    They are not near the kernel's rank, or if a shortlist runs dry and there is no factor.
+    They are not if they near the kernel's rank, or if the shortlist runs dry and there is no large
+    factor from which to renew it.
     """
 
-    def unfinished(state: _Round) -> Array:
-        going = jnp.array([Verdict.GO, Verdict.DRY] if pool.kernel is None else [Verdict.GO])
-        return (state.search.path.verdict == going).any() & (state.search.basis.trace < _MAX_TRACE)
+    def is_dry(state: _Round) -> Array:
+        return (state.search.path.verdict == Verdict.DRY) & (state.search.basis.trace < _MAX_TRACE)
 
-    search = start(pool.take(jnp.arange(length)), goal, width, width)
-    search = search._replace(basis=search.basis._replace(valid=Basis.empty(pool, 0).valid))
-    state = _Round(search, pool.diagonal, jnp.int64(0))
-    state = lax.while_loop(unfinished, lambda state: _round(pool, goal, state, length), state)
-    path, trace = state.search.path, state.search.basis.trace
+    places, outside = _best_places(pool.weights * pool.diagonal, goal.given, length)
+    short = pool.take(places)
+    search = grow(short, goal, outside, start(short, goal, width, width))
+    if pool.factor is not None and pool.factor.size + width * len(pool) > _FEW_ENTRIES:
+        state = _Round(search, pool.diagonal, jnp.int64(0))
+        search = lax.while_loop(is_dry, lambda state: _refreshed(pool, goal, state), state).search
+    path, trace = search.path, search.basis.trace
     return path, trace, (path.verdict <= Verdict.FULL) & (trace < _MAX_TRACE)

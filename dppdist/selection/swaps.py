@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._numerics.rank import rounding
-from .basis import Basis, is_regular, joined, own_direction, trace_with, vacated
+from .basis import Basis, Candidate, is_regular, joined, own_direction, vacated
 from .greedy import Goal, Path, Verdict
-from .pool import Pool, tied_with
+from .pool import Pool, largest, tied_with
 
 _LEAST_RISE = 1e-10  # in the log-probability
 _MAX_SWEEPS = 1000  # every change is a rise, so only rounding could bring a search here
@@ -27,7 +27,7 @@ def _best_for(pool: Pool, goal: Goal, state: _State, slot: Array) -> tuple[Array
     residual = basis.residual + (own_direction(basis, slot) @ basis.rows) ** 2
     gains = pool.weights * residual
     free = gains.at[items].set(0.0, mode="drop", wrap_negative_indices=False)
-    rival, others = pool.first(free >= tied_with(free.max())), basis.size - (item >= 0)
+    rival, others = pool.first(free >= tied_with(largest(free))), basis.size - (item >= 0)
     empty, filled = goal.log_weight(others), goal.log_weight(others + 1)
     present = jnp.where(item >= 0, filled + jnp.log(gains[item]), empty)
     changed = filled + jnp.log(free[rival])
@@ -38,10 +38,11 @@ def _best_for(pool: Pool, goal: Goal, state: _State, slot: Array) -> tuple[Array
 def _changed(pool: Pool, state: _State, slot: Array, item: Array) -> _State:
     """With ``item``, or nothing, in a slot, unless the rank rule forbids it."""
     basis = vacated(state.basis, slot, state.items[slot] >= 0)
-    allowed = (item < 0) | is_regular(pool, trace_with(pool, basis, item), basis.size + 1)
+    allowed = (item < 0) | is_regular(pool, Candidate.at(pool, basis, item).trace, basis.size + 1)
     item = jnp.where(allowed, item, state.items[slot])
+    new = Candidate.at(pool, basis, item)
     basis = lax.cond(
-        item >= 0, lambda: joined(pool, basis, item, slot, in_order=False), lambda: basis
+        item >= 0, lambda: joined(pool, basis, new, slot, in_order=False), lambda: basis
     )
     return _State(basis, state.items.at[slot].set(item), state.visits, state.idle * ~allowed)
 
@@ -54,7 +55,7 @@ def refined(pool: Pool, goal: Goal, path: Path) -> Path:
     width = len(path.items)
 
     def fill(slot: Array, basis: Basis) -> Basis:
-        return joined(pool, basis, path.items[slot], slot, in_order=True)
+        return joined(pool, basis, Candidate.at(pool, basis, path.items[slot]), slot, in_order=True)
 
     def visit(state: _State) -> _State:
         slot = state.visits % width
