@@ -11,7 +11,7 @@ from jax.custom_batching import sequential_vmap
 
 from .._numerics.batching import member, position
 from .._numerics.sets import distinct_rows
-from .._numerics.tracing import compiled, is_concrete
+from .._numerics.tracing import compiled, eagerly, is_concrete
 from .._numerics.wide import Wide
 from ..kernels import checks
 from ..kernels.structure import Structure
@@ -131,6 +131,16 @@ def _rank_refusal(size: int, cause: str) -> ValueError:
     )
 
 
+def _require_normalizer(d: "GDPP", items: Array) -> None:
+    """Just below the rank, ``log_prob`` loses the normalizer before it loses the best sets."""
+    if d._ground._affordable:
+        with eagerly():
+            lost = np.asarray(d.indexed(items.shape[-1]).log_prob(items)) == -np.inf
+        if lost.any():
+            size = int((np.asarray(items)[lost] >= 0).sum(-1).max())
+            raise _rank_refusal(size, "that is too near the kernel's numerical rank")
+
+
 def greedy_items(d: "GDPP", given: Array | None, *, swaps: bool, window: int | None) -> Array:
     """int32 items of shape (*batch_shape, W) in the order of picking, padded with -1.
 
@@ -147,10 +157,13 @@ def greedy_items(d: "GDPP", given: Array | None, *, swaps: bool, window: int | N
         return _search(law, jobs, rows, table=table, plan=plan).items
     for width in plan.widths:
         items, report = _search(law, jobs, rows, table=table, plan=plan._replace(widths=(width,)))
-        reports = np.asarray(report).reshape(-1, 3)
-        for verdict, count, _ in reports[reports[:, 0] > Verdict.FULL]:
-            raise _refusal(d, verdict, count)
-        if not reports[:, 0].any():
+        verdicts, counts, doubtful = np.asarray(report).reshape(-1, 3).T.tolist()
+        worst = max(verdicts, default=Verdict.DONE)
+        if worst > Verdict.FULL:
+            raise _refusal(d, worst, counts[verdicts.index(worst)])
+        if worst == Verdict.DONE:
+            if any(doubtful) and given is None and plan.window is None:
+                _require_normalizer(d, items)
             return items
     _require_room(width + 1, d.event_shape[0])
     raise AssertionError("A search with room for max_size cannot be full.")

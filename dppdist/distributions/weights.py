@@ -53,6 +53,8 @@ def _trimmed(weights: Wide) -> SizeWeights:
     used = np.flatnonzero((mantissa > 0).any(tuple(range(mantissa.ndim - 1))))
     if len(used) == 0:
         return SizeWeights(weights)
+    if used[-1] + 1 == mantissa.shape[-1]:
+        return SizeWeights(weights, int(used[0]))
     kept = (on_device(part[..., : used[-1] + 1]) for part in (mantissa, log_scale))
     return SizeWeights(Wide(*kept), int(used[0]))
 

@@ -18,6 +18,7 @@ from .._numerics.determinants import cholesky
 from .._numerics.tracing import compiled, eagerly, is_concrete, on_device
 
 MAX_DENSE = 20_000
+_LARGE = 1 << 14
 
 
 def require_double_precision() -> None:
@@ -63,6 +64,15 @@ def first_fault(array: Any, bad: np.ndarray) -> str:
     return f"{np.asarray(array)[at]}" + (f" at {list(at)}" if at else "")
 
 
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A float64 copy on a boundary of 64 bytes, which JAX on CPU adopts without copying again."""
+    room = np.empty(array.size + 8)
+    start = -room.ctypes.data % 64 // 8
+    copy = room[start : start + array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def as_floats(value: Any, name: str, shape: str = "") -> Array:
     """A finite float64 array with the trailing axes named in ``shape``, such as "N, d"."""
     require_double_precision()
@@ -72,7 +82,10 @@ def as_floats(value: Any, name: str, shape: str = "") -> Array:
     if is_concrete(array) and not np.isfinite(array).all():
         fault = first_fault(array, ~np.isfinite(array))
         raise ValueError(f"{name} must not hold NaN or infinity, but has {fault}.")
-    return on_device(value if isinstance(value, jax.Array) else array, float)
+    if isinstance(value, jax.Array) or not is_concrete(array) or array.size < _LARGE:
+        return on_device(value if isinstance(value, jax.Array) else array, float)
+    with eagerly():
+        return jax.device_put(_aligned_copy(array))
 
 
 def precision(value: Any) -> float:

@@ -6,16 +6,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._numerics.rank import asymmetry_allowed
+from .._numerics.rank import EPS, asymmetry_allowed, max_doubt
 from ..kernels.structure import Structure
 from . import shortlist
-from .basis import is_regular
 from .greedy import Goal, Verdict, over_all
 from .pool import Pool
 from .swaps import refined
 
 FAILED = -2
-_NEAR_RANK = 1e8  # the margin on the rank rule within which a normalizer may be lost to rounding
 
 
 class Plan(NamedTuple):
@@ -26,7 +24,7 @@ class Plan(NamedTuple):
 
 class Outcome(NamedTuple):
     items: Array  # in the order of picking, then -1; all FAILED unless the verdict is DONE
-    report: Array  # the verdict, the number of picks made, and whether they near the rank
+    report: Array  # the verdict, the number of picks, and whether the normalizer may be lost
 
 
 def _is_symmetric(pool: Pool, items: Array) -> Array:
@@ -57,7 +55,8 @@ def _at_width(pool: Pool, goal: Goal, plan: Plan, width: int) -> Outcome:
     verdict = jnp.where(valid, path.verdict, Verdict.INVALID)
     items = jnp.where(jnp.arange(width) < path.size, path.items, -1)
     items = jnp.pad(items, (0, plan.widths[-1] - width), constant_values=-1)
-    report = jnp.stack([verdict, path.count, ~is_regular(pool, trace, path.count, _NEAR_RANK)])
+    doubt = trace * (10 * len(pool) * EPS + path.count * pool.eps)  # a generous guess
+    report = jnp.stack([verdict, path.count, doubt > max_doubt(pool.eps)])
     return Outcome(jnp.where(verdict == Verdict.DONE, items, FAILED), report)
 
 
