@@ -20,7 +20,10 @@ OPTIMIZED_FILES = {"test_chains.py", "test_sampling_core.py"}
 
 # By version of jax, because XLA aborts on a flag that it has dropped.
 ONE_MODULE = "--xla_cpu_parallel_codegen_split_count=1"
-QUICK_FLAGS = {(0, 10): f"{ONE_MODULE} --xla_cpu_use_fusion_emitters=false", (0, 12): ONE_MODULE}
+QUICK_FLAGS = {
+    (0, 10): f"{ONE_MODULE} --xla_cpu_use_fusion_emitters=false",
+    (0, 12): f"{ONE_MODULE} --xla_backend_extra_options=xla_cpu_disable_tiled_emitter=1",
+}
 
 jax.config.update("jax_num_cpu_devices", 2)  # for parallel chains
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
@@ -40,6 +43,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # ArviZ 0.23's `compare` uses a keyword that pandas 3.1 deprecates.
+    config.addinivalue_line("filterwarnings", "ignore:The inplace keyword:DeprecationWarning:arviz")
     if QUICK:
         os.environ["XLA_FLAGS"] = QUICK_FLAGS.get(jax.__version_info__[:2], "")
         jax.devices()  # XLA reads its flags once, here

@@ -8,6 +8,7 @@ import pytest
 from cases import KERNELS, gram
 from numpy.testing import assert_allclose
 from reference import all_masks, differences, enumerate_law, log_polynomials, minors
+from scipy import stats
 
 from dppdist import DPP, GDPP, KDPP, kernels
 
@@ -145,9 +146,12 @@ def test_size_distribution_has_a_finite_gradient_outside_its_support():
     def function(t, count):
         return GDPP(matrix, dist.BetaBinomial(t[0], t[1], count)).log_normalizer
 
+    def reference(t):
+        return np.log(enumerate_law(matrix, stats.betabinom.pmf(range(4), 3, *t))[1])
+
     at = np.array([1.0, 1.0])
     gradient = jax.jit(jax.grad(function))(at, 3)  # traced, so that sizes 4 to 6 stay in the table
-    assert_allclose(gradient, differences(lambda t: function(t, 3), at), rtol=1e-6)
+    assert_allclose(gradient, differences(reference, at), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
