@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
+from .arrays import get
 from .primitives import floats, with_rule
 from .rank import rounding, singular_below
 
@@ -34,8 +35,8 @@ def sweep(matrices: Array) -> tuple[Array, Array]:
     def step(state: tuple[Array, Array, Array], j: Array) -> tuple[tuple, Array]:
         # Applied one step late, the update reads nothing else of the matrix and is vectorized.
         swept = state[0] - state[1][:, None] * state[2]
-        row = lax.dynamic_index_in_dim(swept, j, keepdims=False, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(row, j, keepdims=False, allow_negative_indices=False)
+        row = get(swept, j)
+        pivot = get(row, j)
         # Taking one off the pivot makes the rank-one update rewrite row and column j too.
         row = row - (jnp.arange(width) == j)[:, None]
         return (swept, row, row / pivot), pivot

@@ -66,6 +66,18 @@ def first_places(words: Array, width: int) -> Array:
     return lax.scan(take_lowest, words.T, length=width)[1]
 
 
+def labelled(places: Array, labels: Array | None) -> Array:
+    """The items at ``places`` (width, M) of sets whose ``labels`` are (M, P)."""
+    if labels is None:
+        return places
+    return jnp.where(places >= 0, labels[jnp.arange(len(labels)), places], -1)
+
+
+def to_indices(sets: Sets, width: int) -> Array:
+    """The first ``width`` items of each row, as (width, M), padded with -1."""
+    return labelled(first_places(pack(sets.present), width), sets.labels)
+
+
 def to_masks(indices: Array, num_items: int) -> Array:
     """Index vectors (..., w) as int32 masks (..., N). Indices outside 0..N-1 are left out."""
     shape = indices.shape[:-1]

@@ -48,6 +48,11 @@ class Wide(NamedTuple):
         scale = self.log_scale - other.log_scale
         return Wide(jnp.where(usable, quotient, 0.0), jnp.where(usable, scale, 0.0))
 
+    def shifted(self, count: Array) -> "Wide":
+        """A vector without its first ``count`` entries, filled up with zeros."""
+        places = count + jnp.arange(len(self.mantissa))
+        return Wide(*(part.at[places].get(mode="fill", fill_value=0) for part in self))
+
     def total(self) -> "Wide":
         """The sum over the last axis, which is kept."""
         scale = lax.stop_gradient(self.log()).max(-1, keepdims=True)

@@ -18,9 +18,12 @@ from numpy.typing import ArrayLike
 
 from .._numerics.tracing import compiled
 from ..distributions import GDPP, Indexed, markov
+from ..distributions.runs import Run
+from ..distributions.targets import Batch
 from ..kernels import checks
 from ..mcmc import Chain, Exchange, State, Target
 from ..mcmc.loop import MAX_BLOCK, advance
+from .transitions import single
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +63,7 @@ class CouplingBound:
 
 @compiled
 def _meeting_times(
-    batch: markov.Batch,
+    batch: Batch,
     chain: Chain,
     starts: State,
     key: Array,
@@ -109,12 +112,10 @@ def coupling_bound(
     >>> bound.unmet, bound.mixing_time(0.05) < 100
     (0, True)
     """
-    if d.batch_shape:
-        raise ValueError(f"d has the batch shape {d.batch_shape}. Pass one member, d[index].")
+    base = single(d)
     given = None if init is None else d.support.read(init)
     if given is not None and given.sizes.shape:
         raise ValueError(f"init must be one set, but has the leading shape {given.sizes.shape}.")
-    base = d.base_dist if isinstance(d, Indexed) else d
     batch, chain, _, sweep = markov.set_up(
         base._targets(), base._min_size, chain or Exchange(), given
     )
@@ -122,6 +123,7 @@ def coupling_bound(
     lag = 20 * sweep if lag is None else checks.as_count(lag, "lag", least=1)
     limit = 500 * sweep if max_steps is None else checks.as_count(max_steps, "max_steps")
     start_key, key = jax.random.split(key)
+    given = Run(0, 2 * pairs, init=given).broadcast(()).init
     starts, _ = markov.start_chains(batch, start_key, given, 2 * pairs)
     # Looking for a meeting only now and then is faster, and can only raise the bound.
     check = min(max(sweep // 8, 1), MAX_BLOCK)

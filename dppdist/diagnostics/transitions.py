@@ -31,7 +31,7 @@ class Moves(NamedTuple):
         return Moves(*(column[kept] for column in self))
 
 
-def _single(d: GDPP | Indexed) -> GDPP:
+def single(d: GDPP | Indexed) -> GDPP:
     base = d.base_dist if isinstance(d, Indexed) else d
     if not isinstance(base, GDPP):
         raise TypeError(f"d must be a GDPP, a KDPP or a DPP, but is a {type(d).__name__}.")
@@ -47,7 +47,7 @@ class StateSpace:
     """The sets of positive probability, by size and then in lexicographic order."""
 
     def __init__(self, d: GDPP | Indexed, *, max_items: int, max_sets: int) -> None:
-        d = _single(d)
+        d = single(d)
         self.num_items, self.max_size = d.event_shape[0], d.max_size
         self.fixed_size = d.support.min_size == d.max_size
         if self.num_items > max_items:

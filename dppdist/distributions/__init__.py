@@ -1,8 +1,9 @@
 """The distributions, their supports and the indexed view."""
 
+from .conditional import Conditional
 from .dpp import DPP
 from .gdpp import GDPP
 from .indexed import Indexed
 from .kdpp import KDPP
 
-__all__ = ["DPP", "GDPP", "KDPP", "Indexed"]
+__all__ = ["DPP", "GDPP", "KDPP", "Conditional", "Indexed"]

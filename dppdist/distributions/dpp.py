@@ -13,7 +13,8 @@ from ..kernels.coercion import as_structure
 from ..kernels.normalizers import log_det
 from ..kernels.structure import Structure
 from . import weights
-from .gdpp import GDPP, remembered
+from .base import remembered
+from .gdpp import GDPP
 from .size_law import SizeLaw, flat_law, weighted_law
 
 

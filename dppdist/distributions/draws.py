@@ -16,16 +16,15 @@ from jax.custom_batching import sequential_vmap
 
 from .. import sampling
 from .._numerics.batching import member, over_batch, position
-from .._numerics.minors import padded_minors
 from .._numerics.sets import to_masks
 from .._numerics.spectra import Need
 from .._numerics.tracing import compiled, eagerly, is_concrete
 from ..kernels.structure import Structure
 from .size_law import SizeLaw
+from .supports import FAILED
 
 MAX_DRAW_SIZE = 4096
 _RUNGS = (16, 32, 64, 256, 1024)  # few, since under tracing each is compiled
-_FAILED = -2
 _NEGLIGIBLE = 1e-25
 _RISKY_DOUBT = 1e-10  # below this, the chance that the rank rule rejects a draw is nil
 _MAX_REDRAWS = 64
@@ -72,14 +71,14 @@ def _draw_regular(
         fresh = sampling.draw(tables, jax.random.fold_in(key, attempt), sizes)
         singular = lax.cond(
             risky,
-            lambda: padded_minors(kernel, fresh.T, None, margin=2.0) == -jnp.inf,
+            lambda: kernel._is_singular(fresh.T),
             lambda: jnp.zeros(len(sizes), bool),
         )
         taken = wanted & ~singular
         return attempt + 1, jnp.where(taken[:, None], fresh, indices), wanted & singular
 
     shape = jax.eval_shape(sampling.draw, tables, key, sizes)
-    start = jnp.zeros((), int), jnp.full(shape.shape, _FAILED, shape.dtype), sizes >= 0
+    start = jnp.zeros((), int), jnp.full(shape.shape, FAILED, shape.dtype), sizes >= 0
     return lax.while_loop(lambda s: (s[0] < _MAX_REDRAWS) & s[2].any(), redraw, start)[1]
 
 
@@ -139,13 +138,13 @@ def _draw_values(
         level: int, sources: list[_Source], key: Array, sizes: Array
     ) -> tuple[Array, Array]:
         indices = _draw_indices(sources[level], key, sizes, widths[level], even)
-        failed = (sizes < 0) | (sizes > widths[level]) | (indices == _FAILED).any(1)
+        failed = (sizes < 0) | (sizes > widths[level]) | (indices == FAILED).any(1)
         if masks:
             values = to_masks(indices, shape[-1])
         else:
             spare = max(shape[-1] - widths[level], 0)
             values = jnp.pad(indices[:, : shape[-1]], ((0, 0), (0, spare)), constant_values=-1)
-        return jnp.where(failed[:, None], _FAILED, values).reshape(shape), ~failed.any()
+        return jnp.where(failed[:, None], FAILED, values).reshape(shape), ~failed.any()
 
     def at_best_width(*operands: Any) -> tuple[Array, Array]:
         level = jnp.sum(operands[-1].max() > jnp.array(widths))
@@ -192,7 +191,9 @@ class Sampler:
         self.constant = math.prod(kernel.batch_shape) == 1 and is_concrete(kernel)
         self.widths = self._ladder(min_size)
         self.risky: Any = None
-        if not is_concrete(law):
+        if kernel._hides_rounding:
+            self.risky = np.True_
+        elif not is_concrete(law):
             self.risky = ~(self.law.doubt <= _RISKY_DOUBT).all()
         elif not (np.asarray(law.doubt) <= _RISKY_DOUBT).all():
             self.risky = np.True_

@@ -1,10 +1,8 @@
 """The generalized DPP, of which the DPP and the k-DPP are special cases."""
 
 import copy
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,38 +23,23 @@ from ..kernels.algebra import WithQuality
 from ..kernels.coercion import as_structure
 from ..kernels.normalizers import polynomials
 from ..kernels.structure import Structure
-from ..mcmc import Chain
-from . import marginals, markov, weights
+from . import marginals, markov, modes, pilots, weights
+from .base import SubsetDistribution, remembered
+from .conditional import Conditional
 from .draws import Sampler
-from .indexed import Indexed
 from .likelihood import log_probs
+from .queries import Items, Query
 from .rows import Rows
+from .runs import Run
 from .size_law import SizeLaw, is_whole, marginal_law, relevant_floor, weighted_law
-from .supports import Masks, Observed, namespace
-
-T = TypeVar("T")
+from .supports import Observed, View, namespace, require_broadcast
+from .targets import Batch
 
 _MAX_TRACED_SIZE = 2048
 _MAX_STORED = 1 << 25  # the spectra of a larger batch are computed in steps, and not kept
 
 
-def remembered(method: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Keep the result on the object, unless it holds a tracer that would outlive its trace."""
-
-    @functools.wraps(method)
-    def cached(self: Any) -> T:
-        memory = vars(self).setdefault("_memory", {})
-        if method.__name__ in memory:
-            return memory[method.__name__]
-        result = method(self)
-        if is_concrete(vars(result) if isinstance(result, Sampler) else result):
-            memory[method.__name__] = result
-        return result
-
-    return cached
-
-
-class GDPP(Distribution):
+class GDPP(SubsetDistribution):
     """P(S) = π(|S|) det L_S / Z: a DPP with a weight π on the size of the subset.
 
     A value is a mask of zeros and ones, of shape (..., N).
@@ -149,14 +132,17 @@ class GDPP(Distribution):
             self._rows = Rows.of(inverse.reshape(shape))
         super().__init__(shape, (kernel.num_items,), validate_args=validate_args)
 
+    def _similar(self, kernel: Structure, sizes: weights.SizeWeights) -> "GDPP":
+        """P(S) ∝ π(|S|) det L_S for parts with the same batch axes; flat if this is."""
+        other = object.__new__(type(self) if self._flat else GDPP)
+        other.kernel, (other._weights, other._min_size) = kernel, sizes
+        other._stock, other._rows = None, Rows()
+        Distribution.__init__(other, other._table_shape, self.event_shape)
+        return other
+
     @property
     def max_size(self) -> int:
-        """The largest size that a subset can have."""
         return self._weights.mantissa.shape[-1] - 1
-
-    @constraints.dependent_property(is_discrete=True, event_dim=1)
-    def support(self) -> Masks:
-        return Masks(self.event_shape[0], self._min_size, self.max_size)
 
     @property
     def _table_shape(self) -> tuple[int, ...]:
@@ -221,20 +207,19 @@ class GDPP(Distribution):
         even = self._rows.cells is None
         return Sampler(kernel, self._need(), law, self._min_size, owners, kernel_owners, even)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Exact draws, as int32 masks.
-
-        >>> import jax
-        >>> GDPP(np.eye(5), [0, 0, 1]).sample(jax.random.key(0), (3,)).sum(-1).tolist()
-        [2, 2, 2]
-        """
-        return self._sampler().sample(key, sample_shape, self.event_shape[0], masks=True)
+    def _draw(self, key: Array, sample_shape: tuple[int, ...], view: View) -> Array:
+        return self._sampler().sample(key, sample_shape, *view)
 
     def _unnormalized(self) -> Wide:
         """π, up to a constant, at the least cost."""
         return self._weights
 
-    def _targets(self) -> markov.Batch:
+    def _has_weights(self) -> Any:
+        """For each member, whether `_unnormalized` is its π."""
+        cells = self._rows.cells
+        return np.ones((1,) * len(self.batch_shape), bool) if cells is None else cells >= 0
+
+    def _targets(self) -> Batch:
         pi, shape = self._unnormalized(), self._rows.shape(self._table_shape)
         with eagerly(self._ground, self._rows):
             kernel = self._rows.gather(self._ground, self._table_shape)
@@ -242,48 +227,21 @@ class GDPP(Distribution):
             logs = self._rows.gather(pi.log(), self._table_shape)
             if self._rows.cells is not None:
                 logs = jnp.where(self._rows.cells[..., None] < 0, -jnp.inf, logs)
-        return markov.Batch(kernel, logs, np.arange(math.prod(shape)).reshape(shape))
+        return Batch(kernel, logs, np.arange(math.prod(shape)).reshape(shape))
 
     def _rough_size_probs(self) -> np.ndarray:
         """The law of the size to within a small factor, with no spectrum."""
-        return markov.rough_size_probs(self._targets())
+        return pilots.rough_size_probs(self._targets())
 
     def _log_weight(self, observed: Observed) -> Array:
         """log π(|S|) det L_S, with no normalizer."""
         return self._log_prob(observed, self._unnormalized())
 
-    def sample_mcmc(
-        self,
-        key: Array,
-        num_samples: int,
-        *,
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        thinning: int | None = None,
-        chain: Chain | None = None,
-        init: ArrayLike | None = None,
-        progress_bar: bool = False,
-    ) -> Array:
-        """Draws from Markov chains, of shape (chains, draws, *batch_shape, N).
+    def _walk(self, key: Array, run: Run, view: View) -> Array:
+        return markov.sample_mcmc(self, key, run, view)
 
-        They read entries of the kernel as they go, and need no spectrum.
-
-        :param num_warmup: the steps before the first draw.
-        :param thinning: the steps between draws. Both default to values that suit the chain.
-        :param chain: one of `dppdist.mcmc`. The default also jumps between sizes if π has a gap
-            or a dip. Where the spectrum is affordable, those jumps are exact draws.
-        :param init: the first sets, which broadcast to (chains, *batch_shape, N).
-
-        >>> import jax
-        >>> GDPP(np.eye(5), [0, 1, 0, 1]).sample_mcmc(jax.random.key(0), 100).shape
-        (4, 100, 5)
-        """
-        counts = num_samples, num_chains, num_warmup, thinning
-        return markov.sample_mcmc(self, self, key, counts, chain, init, progress_bar)
-
-    def log_prob(self, value: ArrayLike) -> Array:
-        """log P(S), for masks of any dtype. It is -inf for an impossible set, and never NaN."""
-        return self._log_prob(self.support.read(value))
+    def _mode(self, swaps: bool, window: int | None) -> Array:
+        return modes.greedy_items(self, None, swaps=swaps, window=window)
 
     def _largest(self, sets: Sets) -> int:
         """The largest size to provide for. A traced mask could hold all N, in an N x N minor."""
@@ -295,13 +253,7 @@ class GDPP(Distribution):
     def _log_prob(self, observed: Observed, factor: Wide | None = None) -> Array:
         factor, ground = factor or self._factor(), self._ground
         owners = self._owners(factor.mantissa.shape[:-1])
-        try:
-            np.broadcast_shapes(observed.sizes.shape, owners.shape)
-        except ValueError:
-            raise ValueError(
-                f"The values have the leading shape {observed.sizes.shape}, which does not "
-                f"broadcast with the batch shape {self.batch_shape}."
-            ) from None
+        require_broadcast(observed, self.batch_shape)
         cells = self._owners(ground.batch_shape)
         return log_probs(ground, cells, factor, owners, observed, self._largest(observed.sets))
 
@@ -329,8 +281,12 @@ class GDPP(Distribution):
         mean = self.mean
         return mean * (1 - mean)
 
-    def _inclusion(self, include: Any, exclude: Any) -> Wide:
-        query = marginals.read_query(include, exclude, self.event_shape[0], self._largest)
+    def _read_items(self, include: Any, exclude: Any) -> tuple[Items, Items]:
+        n = self.event_shape[0]
+        return Items.read(include, n, "include"), Items.read(exclude, n, "exclude")
+
+    def _inclusion(self, inside: Items, outside: Items) -> Wide:
+        query = Query.of(inside, outside, self._largest)
         law = self._rows.gather((self._ground, self._factor()), self._table_shape)
         whole = self._spread(self._whole(), 0)
         return marginals.inclusion((*law, whole), query, self._need(), flat=self._flat)
@@ -343,7 +299,7 @@ class GDPP(Distribution):
         >>> round(float(GDPP(np.eye(4), [0, 0, 1]).inclusion_prob([0], exclude=[1])), 3)
         0.333
         """
-        return self._inclusion(include, exclude).value()
+        return self._inclusion(*self._read_items(include, exclude)).value()
 
     def log_inclusion_prob(self, include: ArrayLike, exclude: ArrayLike = ()) -> Array:
         """The logarithm of `inclusion_prob`: the log-likelihood of a partly observed set.
@@ -351,16 +307,17 @@ class GDPP(Distribution):
         >>> round(float(GDPP(np.eye(4), [0, 0, 1]).log_inclusion_prob([0])), 3)
         -0.693
         """
-        return self._inclusion(include, exclude).log()
+        return self._inclusion(*self._read_items(include, exclude)).log()
 
-    def indexed(self, width: int | None = None) -> Indexed:
-        """The same law over index vectors padded with -1. ``width`` defaults to `max_size`.
+    def condition(self, include: ArrayLike = (), exclude: ArrayLike = ()) -> Conditional:
+        """The law of S, given that it holds all of ``include`` and none of ``exclude``.
 
-        >>> import jax
-        >>> GDPP(np.diag(np.array([0, 1, 0, 1])), [0, 0, 1]).indexed(3).sample(jax.random.key(0))
-        Array([ 1,  3, -1], dtype=int32)
+        They are read as in `inclusion_prob`. The items keep their numbers.
+
+        >>> print(GDPP(np.eye(4), [0, 0, 1]).condition([0], exclude=[1]).mean.round(3))
+        [1.  0.  0.5 0.5]
         """
-        return Indexed(self, width)
+        return Conditional(self, *self._read_items(include, exclude))
 
     def __getitem__(self, index: Any) -> Self:
         """Members of the batch, as NumPy would index it. Each keeps its one normalizer.
@@ -371,6 +328,12 @@ class GDPP(Distribution):
         [1, 2, 2]
         """
         return self._with_rows(self._rows.select(index, self._table_shape))
+
+    def _broadcast(self, shape: tuple[int, ...]) -> Self:
+        if shape == self.batch_shape:
+            return self
+        owners = self._owners(self._table_shape)
+        return self._with_rows(Rows.of(namespace(owners).broadcast_to(owners, shape)))
 
     def _with_rows(self, rows: Rows) -> Self:
         other = copy.copy(self)
@@ -390,6 +353,9 @@ class SizeMarginalGDPP(GDPP):
 
     def _unnormalized(self) -> Wide:
         return self._factor()
+
+    def _has_weights(self) -> Array:
+        return self._spread(self._whole(), 0)
 
     def _normalized(self, table: Polynomials) -> SizeLaw:
         return marginal_law(table, self._weights, self._stock, max_doubt(self.kernel.eps))

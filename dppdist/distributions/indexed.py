@@ -1,26 +1,23 @@
 """A distribution over subsets, seen as one over index vectors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import Array
 from numpy.typing import ArrayLike
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from ..kernels import checks
-from ..mcmc import Chain
-from . import markov
-from .supports import IndexVectors
-
-if TYPE_CHECKING:
-    from .gdpp import GDPP
+from .base import SubsetDistribution
+from .runs import Run
+from .supports import IndexVectors, Observed, View
 
 
-class Indexed(Distribution):
+class Indexed(SubsetDistribution):
     """What ``d.indexed(width)`` returns: the law of ``d`` over index vectors padded with -1.
 
-    Nothing here has the length N. Vectors are read as sets, so their order does not matter, and
-    draws come sorted. ``base_dist`` is ``d``.
+    Vectors are read as sets, so their order does not matter, and draws come sorted. ``base_dist``
+    is ``d``.
 
     >>> from dppdist import KDPP
     >>> d = KDPP([[2, 1, 0], [1, 2, 1], [0, 1, 2]], 2)
@@ -31,7 +28,7 @@ class Indexed(Distribution):
     arg_constraints = {"base_dist": constraints.dependent}
     pytree_data_fields = ("base_dist",)
 
-    def __init__(self, base_dist: "GDPP", width: int | None = None) -> None:
+    def __init__(self, base_dist: Any, width: int | None = None) -> None:
         self.base_dist = base_dist
         width = base_dist.max_size if width is None else checks.as_count(width, "width", least=1)
         if width < base_dist._min_size:
@@ -39,32 +36,33 @@ class Indexed(Distribution):
         # A draw that fails needs one place in which to show it.
         super().__init__(base_dist.batch_shape, (max(width, 1),))
 
+    @property
+    def _view(self) -> View:
+        return View(self.event_shape[0], masks=False)
+
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> IndexVectors:
         masks = self.base_dist.support
         return IndexVectors(masks.num_items, masks.min_size, masks.max_size)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.base_dist._sampler().sample(key, sample_shape, self.event_shape[0], masks=False)
+    @property
+    def max_size(self) -> int:
+        return self.base_dist.max_size
 
-    def sample_mcmc(
-        self,
-        key: Array,
-        num_samples: int,
-        *,
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        thinning: int | None = None,
-        chain: Chain | None = None,
-        init: ArrayLike | None = None,
-        progress_bar: bool = False,
-    ) -> Array:
-        """As `GDPP.sample_mcmc`, with index vectors for the draws and for ``init``."""
-        counts = num_samples, num_chains, num_warmup, thinning
-        return markov.sample_mcmc(self.base_dist, self, key, counts, chain, init, progress_bar)
+    def _log_prob(self, observed: Observed) -> Array:
+        return self.base_dist._log_prob(observed)
 
-    def log_prob(self, value: ArrayLike) -> Array:
-        return self.base_dist._log_prob(self.support.read(value))
+    def _draw(self, key: Array, sample_shape: tuple[int, ...], view: View) -> Array:
+        return self.base_dist._draw(key, sample_shape, view)
+
+    def _walk(self, key: Array, run: Run, view: View) -> Array:
+        return self.base_dist._walk(key, run, view)
+
+    def _mode(self, swaps: bool, window: int | None) -> Array:
+        return self.base_dist._mode(swaps, window)
+
+    def indexed(self, width: int | None = None) -> "Indexed":
+        return Indexed(self.base_dist, width)
 
     @property
     def log_normalizer(self) -> Array:
@@ -79,6 +77,9 @@ class Indexed(Distribution):
 
     def log_inclusion_prob(self, include: ArrayLike, exclude: ArrayLike = ()) -> Array:
         return self.base_dist.log_inclusion_prob(include, exclude)
+
+    def condition(self, include: ArrayLike = (), exclude: ArrayLike = ()) -> "Indexed":
+        return Indexed(self.base_dist.condition(include, exclude), self.event_shape[0])
 
     def __getitem__(self, index: Any) -> "Indexed":
         return Indexed(self.base_dist[index], self.event_shape[0])

@@ -1,27 +1,24 @@
 """Inclusion probabilities. A ``factor`` of length one serves all sizes, as in a DPP."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from .._numerics.batching import align, over_batch
 from .._numerics.minors import padded_minors
 from .._numerics.polynomials import elementary_symmetric
 from .._numerics.primitives import floats, with_rule
-from .._numerics.sets import Sets, first_places, host_indices, pack, to_masks
 from .._numerics.spectra import Need
-from .._numerics.tracing import compiled, eagerly, is_concrete
+from .._numerics.tracing import compiled
 from .._numerics.wide import Wide
-from ..kernels import checks
 from ..kernels.algebra import WithQuality
 from ..kernels.conditioned import Conditioned
 from ..kernels.normalizers import member_cost, member_log_det, member_polynomials
 from ..kernels.structure import Structure
+from .queries import Query
 
 
 def _mass(kernel: Structure, factor: Wide, need: Need, min_size: int, flat: bool) -> Wide:
@@ -83,66 +80,30 @@ def item_rates(
     return jnp.where(whole[..., None], rates, jnp.nan)
 
 
-def _as_mask(items: Any, num_items: int, name: str) -> tuple[Any, Any, int]:
-    """Item numbers or a boolean mask, as a mask, whether it is valid, and its most items."""
-    if not isinstance(items, set | frozenset) and checks.as_array(items, name).dtype == bool:
-        mask = checks.as_mask(items, num_items, name)
-        return mask, np.ones(mask.shape[:-1], bool), num_items
-    indices = checks.as_indices(items, num_items, name)
-    with eagerly(indices):
-        mask = to_masks(jnp.asarray(indices), num_items) > 0
-        return mask, (indices >= -1).all(-1), indices.shape[-1]
-
-
-def read_query(
-    include: Any, exclude: Any, num_items: int, largest: Callable[[Sets], int]
-) -> tuple[Any, ...]:
-    """The ``query`` of `inclusion`. ``largest`` bounds the items that it may include."""
-    inside, valid_inside, most = _as_mask(include, num_items, "include")
-    outside, valid_outside, _ = _as_mask(exclude, num_items, "exclude")
-    width = min(most, largest(Sets(inside)))
-    indices: Any
-    if is_concrete(inside):
-        indices = host_indices(Sets(np.asarray(inside).reshape(-1, num_items)))[:, :width]
-    else:
-        indices = first_places(pack(inside.reshape(-1, num_items)), width).T
-    indices = indices.reshape(*inside.shape[:-1], indices.shape[-1])
-    (indices, inside, valid_inside), (outside, valid_outside) = align(
-        include=((indices, inside, valid_inside), inside.ndim - 1),
-        exclude=((outside, valid_outside), outside.ndim - 1),
-    )
-    return indices, inside, outside, valid_inside & valid_outside
-
-
 @compiled
 def inclusion(
     law: tuple[Structure, Wide, Array],
-    query: tuple[Array, Array, Array, Array],
+    query: Query,
     need: Need,
     *,
     flat: bool,
 ) -> Wide:
     """P(A ⊆ S, B ∩ S = ∅) = det L_A · Σ_k factor(k + |A|) e_k(Ω), with Ω on the other items.
 
-    ``law`` is a kernel, its factors and whether they are whole. ``query`` is A as index vectors,
-    A and B as masks, and whether they are valid.
+    ``law`` is a kernel, its factors and whether they are whole.
     """
 
     def probability(one: Any) -> Wide:
-        (kernel, factor, whole), (indices, include, exclude, valid) = one
-        size = jnp.sum(indices >= 0)
-        valid = valid & whole & (size == include.sum()) & ~jnp.any(include & exclude)
-        minor = padded_minors(kernel, indices[:, None], None)
-        if not flat:
-            factor = jax.tree.map(
-                lambda x: x.at[size + jnp.arange(len(x))].get(mode="fill", fill_value=0), factor
-            )
-        rest = Conditioned(kernel, indices) if len(indices) else kernel
-        rest = WithQuality(rest, (~include & ~exclude).astype(float))
+        (kernel, factor, whole), query = one
+        valid = whole & query.is_coherent()
+        minor = padded_minors(kernel, query.indices[:, None], None)
+        factor = factor if flat else factor.shifted(jnp.sum(query.indices >= 0))
+        rest = Conditioned.on(kernel, query.indices)
+        rest = WithQuality(rest, (~query.include & ~query.exclude).astype(float))
         mantissa, log_scale = _mass(rest, factor, need, 0, flat).times(Wide.exp(minor))
         return Wide(jnp.where(valid, mantissa[0], 0.0), jnp.where(valid, log_scale[0], 0.0))
 
     kernel, factor, _ = law
-    parts = align(distribution=(law, kernel._batch_ndim), items=(query, query[-1].ndim))
-    cost = member_cost(WithQuality(kernel, query[1]), 0, factor.mantissa.shape[-1] - 1)
-    return over_batch(probability, parts, parts[1][-1].ndim, cost)
+    parts = align(distribution=(law, kernel._batch_ndim), items=(query, query.valid.ndim))
+    cost = member_cost(WithQuality(kernel, query.include), 0, factor.mantissa.shape[-1] - 1)
+    return over_batch(probability, parts, parts[1].valid.ndim, cost)

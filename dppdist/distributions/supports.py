@@ -7,9 +7,11 @@ import numpy as np
 from jax import Array
 from numpyro.distributions.constraints import Constraint
 
-from .._numerics.sets import Sets
-from .._numerics.tracing import is_concrete
+from .._numerics.sets import Sets, to_masks
+from .._numerics.tracing import compiled, is_concrete
 from ..kernels import checks
+
+FAILED = -2  # fills a value that could not be computed, where tracing allows no error
 
 
 def namespace(*arrays: Any) -> Any:
@@ -22,6 +24,47 @@ class Observed(NamedTuple):
 
     sets: Sets
     sizes: Any
+
+
+def require_broadcast(observed: Observed, batch_shape: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(observed.sizes.shape, batch_shape)
+    except ValueError:
+        raise ValueError(
+            f"The values have the leading shape {observed.sizes.shape}, which does not "
+            f"broadcast with the batch shape {batch_shape}."
+        ) from None
+
+
+class View(NamedTuple):
+    """The form in which subsets are returned: masks or index vectors, of a given ``length``."""
+
+    length: int
+    masks: bool
+
+
+@compiled
+def _as_values(items: Array, *, view: View, ordered: bool) -> tuple[Array, Array]:
+    drawn = (items != FAILED).all(-1)
+    if view.masks:
+        values, fits = to_masks(items, view.length), jnp.array(True)
+    else:
+        spare = [(0, 0)] * (items.ndim - 1) + [(0, max(view.length - items.shape[-1], 0))]
+        values = jnp.pad(items.astype(jnp.int32), spare, constant_values=-1)
+        if not ordered:
+            values = jnp.sort(values.astype(jnp.uint32)).astype(jnp.int32)
+        values, fits = values[..., : view.length], (items >= 0).sum(-1) <= view.length
+    return jnp.where((drawn & fits)[..., None], values, FAILED), fits.all()
+
+
+def as_values(items: Array, view: View, *, ordered: bool = False) -> Array:
+    """Items (..., W) with -1 in the empty places. If ``ordered``, those come last already."""
+    values, fits = _as_values(items, view=view, ordered=ordered)
+    if not view.masks and is_concrete(fits) and not fits:
+        raise ValueError(
+            f"A subset has more than {view.length} items. Pass a larger width to indexed."
+        )
+    return values
 
 
 class Subsets(Constraint):

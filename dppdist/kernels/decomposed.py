@@ -48,6 +48,12 @@ class Decomposed(Wrapper):
     def _dense(self) -> Array:
         return self.kernel._dense()
 
+    def _diagonal(self) -> Array:
+        return self.kernel._diagonal()
+
+    def _is_singular(self, indices: Array) -> Array:
+        return self.kernel._is_singular(indices)
+
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
         return self.kernel._factors(items)
 

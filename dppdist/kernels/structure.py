@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._numerics.batching import Position, batch_shape, over_batch
+from .._numerics.minors import padded_minors
 from .._numerics.spectra import Need
 from .._numerics.tracing import compiled
 from .base import Kernel
@@ -90,6 +91,19 @@ class Structure(Kernel):
     def _diagonal(self) -> Array:
         items = jnp.arange(self.num_items)[:, None]
         return jax.vmap(lambda item: self._block((), item, item)[0, 0])(items)
+
+    def _is_singular(self, indices: Array) -> Array:
+        """Whether the rank rule, with a margin, rejects each of the index vectors (w, m)."""
+        return padded_minors(self, indices, None, margin=2.0) == -jnp.inf
+
+    @property
+    def _hides_rounding(self) -> bool:
+        """Whether the entries are differences, whose rounding may be far above their own scale."""
+        return any(part._hides_rounding for part in self._parts)
+
+    def _for_chains(self) -> "Structure":
+        """The same entries, ready to be read a few at a time, and without derivatives."""
+        return self
 
     @property
     def _form(self) -> Form | None:

@@ -10,16 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from .._numerics.arrays import random_index
 from .._numerics.batching import bounded_map
 from .state import State, Target, factorize, renewed, replace
 
 
 def _either(accepted: Array, new: Callable[[], State], old: State) -> State:
     return lax.cond(accepted, new, lambda: old)
-
-
-def _below(uniform: Array, count: Any) -> Array:
-    return (uniform * count).astype(jnp.int32)
 
 
 def choose(totals: Array, uniform: Array) -> Array:
@@ -77,7 +74,7 @@ class AddDelete(Chain):
     rejects = False  # its sweep is over the items, and settles each
 
     def move(self, target: Target, state: State, noise: Any) -> State:
-        item = _below(noise[0], target.kernel.num_items)
+        item = random_index(noise[0], target.kernel.num_items)
         inside = jnp.any(state.items == item)
         slot = jnp.argmax(state.items == jnp.where(inside, item, -1))
         log_ratio, new = replace(target, state, slot, jnp.where(inside, -1, item))
@@ -102,8 +99,10 @@ class Swap(Chain):
     changes_size = False
 
     def move(self, target: Target, state: State, noise: Any) -> State:
-        slot = jnp.argmax(jnp.cumsum(state.items >= 0) > _below(noise[2], state.size))
-        log_ratio, new = replace(target, state, slot, _below(noise[0], target.kernel.num_items))
+        slot = jnp.argmax(jnp.cumsum(state.items >= 0) > random_index(noise[2], state.size))
+        log_ratio, new = replace(
+            target, state, slot, random_index(noise[0], target.kernel.num_items)
+        )
         return _either((state.size > 0) & (jnp.log(noise[1]) < log_ratio), new, state)
 
 
@@ -157,7 +156,7 @@ class Exchange(Chain):
         slot, level, kind, which = jax.random.uniform(key, (4, *shape))
         emptying = jnp.where(jnp.any(target.log_weights[:-1] > -jnp.inf), 0.5, 0.0)
         item = jnp.where(kind < emptying, -1, choose(target.proposal_totals, which))
-        return _below(slot, target.width), item, jnp.log(level)
+        return random_index(slot, target.width), item, jnp.log(level)
 
     def move(self, target: Target, state: State, noise: Any) -> State:
         slot, item, level = noise

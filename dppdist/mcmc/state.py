@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from .._numerics.arrays import get
 from .._numerics.batching import member
 from .._numerics.determinants import cholesky, pad_with_identity, solve_lower
 from .._numerics.rank import singular_below
@@ -57,7 +58,7 @@ class Target(eqx.Module):
 
     def __init__(self, kernel: Kernel | ArrayLike, log_weights: ArrayLike) -> None:
         kernel = as_structure(kernel)
-        self.kernel = member(kernel, (0,) * kernel._batch_ndim)
+        self.kernel = member(kernel, (0,) * kernel._batch_ndim)._for_chains()
         self.log_weights = jnp.asarray(log_weights, float)
         self.diagonal = self.kernel._diagonal()
         usable, rates = self.diagonal > 0, _rough_rates(self.diagonal, self.width - 0.5)
@@ -124,10 +125,6 @@ def renewed(target: Target, state: State, earlier: State) -> State:
     return lax.cond(is_worn(state), afresh, lambda: state)
 
 
-def _get(array: Array, index: Array, axis: int = 0) -> Array:
-    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
-
-
 def replace(
     target: Target, state: State, slot: Array, item: Array
 ) -> tuple[Array, Callable[[], State]]:
@@ -136,13 +133,13 @@ def replace(
     The new state is put off, since most proposals are rejected.
     """
     here, adding, safe = jnp.arange(target.width) == slot, item >= 0, jnp.maximum(item, 0)
-    own = jnp.where(adding, _get(target.diagonal, safe), 1.0)
+    own = jnp.where(adding, get(target.diagonal, safe), 1.0)
     scale = jnp.where(adding, lax.rsqrt(own), 0.0)
     entries = target.kernel._block((), safe[None], jnp.maximum(state.items, 0))[0]
     column = jnp.where(here, 0.0, entries * state.scales * scale)
 
     # Regress the new item on the members that stay. XLA splits long sums, slowly, but not dots.
-    leaving = _get(state.root, slot, axis=1)
+    leaving = get(state.root, slot, axis=1)
     length = leaving @ leaving  # 1 / the residual of the item that leaves
 
     def solve(right: Array) -> Array:
@@ -150,7 +147,7 @@ def replace(
         whitened = whitened - leaving * (leaving @ whitened / length)
         return jnp.where(here, 0.0, whitened @ state.root)
 
-    old_scale = _get(state.scales, slot)
+    old_scale = get(state.scales, slot)
     size = state.size + adding - (old_scale > 0)
 
     def outcome(slopes: Array) -> tuple[Array, Array]:
@@ -184,5 +181,5 @@ def replace(
     residual, change = outcome(first)
     copies = (state.items == item).astype(float) @ (~here).astype(float)
     possible = (residual > singular_below(target.kernel.eps, size)) & ~(adding & (copies > 0))
-    weights = _get(target.log_weights, size) - _get(target.log_weights, state.size)
+    weights = get(target.log_weights, size) - get(target.log_weights, state.size)
     return jnp.where(possible, change + weights, -jnp.inf), new

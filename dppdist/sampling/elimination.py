@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ._arrays import (
+from .._numerics.arrays import (
     EMPTY,
     LANES,
     get,

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics.arrays import get, positions, put, search, take
 from .._numerics.polynomials import log_prefix_table
-from ._arrays import get, positions, put, search, take
 from ._batching import map_draws
 from .elimination import Elimination
 from .rejection import Rejection

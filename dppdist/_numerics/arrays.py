@@ -27,9 +27,9 @@ def insert(items: Array, item: Array) -> Array:
     return jnp.maximum(jnp.pad(items[:-1], (1, 0)), jnp.minimum(items, item.astype(items.dtype)))
 
 
-def random_index(uniform: Array, count: Array) -> Array:
+def random_index(uniform: Array, count: Array | int) -> Array:
     """An integer below `count`, from a uniform number in [0, 1)."""
-    return (uniform * count.astype(float)).astype(count.dtype)
+    return (uniform * count).astype(jnp.int32)
 
 
 def positions(vector: Array) -> Array:
