@@ -5,10 +5,21 @@ Importing the package turns on JAX's 64-bit mode.
 
 import jax
 
-from . import kernels
-from .distributions import DPP, GDPP, KDPP
+from . import kernels, selection
+from .distributions import DPP, GDPP, KDPP, SeqDPP, SeqGDPP
 from .encoding import decode, encode, encode_long
 
 jax.config.update("jax_enable_x64", True)
 
-__all__ = ["DPP", "GDPP", "KDPP", "decode", "encode", "encode_long", "kernels"]
+__all__ = [
+    "DPP",
+    "GDPP",
+    "KDPP",
+    "SeqDPP",
+    "SeqGDPP",
+    "decode",
+    "encode",
+    "encode_long",
+    "kernels",
+    "selection",
+]

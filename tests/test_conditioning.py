@@ -96,7 +96,9 @@ def test_gradient_inside_a_model():
             numpyro.sample("y", d, obs=baskets)
 
     def enumerated(t):
-        probs = enumerate_law(np.exp(-((points[:, None] - points) ** 2) / 2 / t[0] ** 2), PI ** t[1])
+        probs = enumerate_law(
+            np.exp(-((points[:, None] - points) ** 2) / 2 / t[0] ** 2), PI ** t[1]
+        )
         own = [given(probs[0], np.flatnonzero(row), []) for row in known]
         return np.log(own[0][0b101001] * own[1][0b010100])
 

@@ -13,7 +13,16 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"dppdist": "dppdist", "models": "dppdist/models", "examples": "dppdist/examples"}
-LAYERS = ["_numerics", "kernels", "sampling", "mcmc", "selection", "distributions", "diagnostics"]
+LAYERS = [
+    "_numerics",
+    "kernels",
+    "sampling",
+    "mcmc",
+    "selection",
+    "sequences",
+    "distributions",
+    "diagnostics",
+]
 
 
 @pytest.fixture(scope="module")

@@ -72,6 +72,22 @@ def bounded_map(function: Callable[[Any], T], stacked: Any, cost: int) -> T:
     return lax.map(jax.checkpoint(function), stacked, batch_size=per_step)
 
 
+def map_chunks(function: Callable[[Any], T], rows: Any, cost: int) -> T:
+    """A function of many rows, on chunks of them that fit the workspace; one row holds ``cost``."""
+    count = len(jax.tree.leaves(rows)[0])
+    steps = min(count, math.ceil(count * cost / WORKSPACE))
+    if steps <= 1:
+        return function(rows)
+    per_step = -(-count // steps)
+
+    def split(leaf: Array) -> Array:
+        padding = [(0, steps * per_step - count)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(steps, per_step, *leaf.shape[1:])
+
+    results = bounded_map(function, jax.tree.map(split, rows), WORKSPACE)
+    return jax.tree.map(lambda x: x.reshape(steps * per_step, *x.shape[2:])[:count], results)
+
+
 def over_batch(function: Callable[[Any], T], tree: Any, ndim: int, cost: int = 1) -> T:
     """Apply a function of one member to a batch. Leaves that the batch shares are not copied."""
     shape = batch_shape(tree, ndim)

@@ -41,14 +41,15 @@ def pivoted_cholesky(
     eps: float,
     tol: ArrayLike = 0.0,
     choose: Callable[[Pivoted], Array] = lambda state: jnp.argmax(state.residual),
+    proceed: Callable[[Pivoted], ArrayLike] = lambda state: True,
 ) -> Pivoted:
-    """Take pivots until the trace left is at most ``tol``. Not for differentiation.
+    """Take pivots until the trace left is at most ``tol``, or ``proceed`` says no. No derivatives.
 
     An item counts as dependent by its own diagonal entry, so one of tiny quality is kept.
     """
 
     def unfinished(state: Pivoted) -> Array:
-        return (state.rank < width) & (state.residual.sum() > tol)
+        return (state.rank < width) & (state.residual.sum() > tol) & proceed(state)
 
     def step(state: Pivoted) -> Pivoted:
         pivot = choose(state).astype(int)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .tracing import is_concrete
+
 
 class Sets(NamedTuple):
     """Each row holds the places where it is ``present``, or its ``labels`` in those places."""
@@ -76,6 +78,17 @@ def labelled(places: Array, labels: Array | None) -> Array:
 def to_indices(sets: Sets, width: int) -> Array:
     """The first ``width`` items of each row, as (width, M), padded with -1."""
     return labelled(first_places(pack(sets.present), width), sets.labels)
+
+
+def labelled_masks(sets: Sets, num_items: int) -> Any:
+    """Sets of any leading shape as boolean masks, which are concrete if the sets are."""
+    if sets.labels is None:
+        return sets.present
+    if not is_concrete(sets):
+        return to_masks(jnp.where(sets.present, sets.labels, -1), num_items) > 0
+    masks = np.zeros((*sets.present.shape[:-1], num_items + 1), bool)
+    np.put_along_axis(masks, np.where(sets.present, sets.labels, num_items), True, axis=-1)
+    return masks[..., :-1]
 
 
 def to_masks(indices: Array, num_items: int) -> Array:

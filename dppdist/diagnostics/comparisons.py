@@ -5,15 +5,19 @@ length of a chain and the length N.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy import special, stats
 
-from .._numerics.sets import host_indices
+from .._numerics.sets import Sets, host_indices
 from .._numerics.tracing import on_device
+from ..distributions.conditional import Conditional
 from ..distributions.gdpp import GDPP
+from ..distributions.sequential import Sequential
+
+Law = GDPP | Conditional | Sequential
 
 # Four comparisons share a false-alarm rate of 1%: items, groups, sizes and the log-density.
 LEVEL = 0.01 / 4
@@ -25,23 +29,47 @@ _REFERENCE_SEED = 0x5EED_D99  # not one that a user's own exact draws are likely
 
 
 class ExactLaw(NamedTuple):
+    """Exact, or for a sequential model the rates in its exact ``draws``."""
+
     mean: np.ndarray
     size_probs: np.ndarray
+    draws: np.ndarray | None = None
+
+    def allowing_for_noise(self, effective: Any) -> Any:
+        """An ESS, lowered for a test against rates that are estimates themselves."""
+        return effective if self.draws is None else 1 / (1 / effective + 2 / len(self.draws))
+
+    def resolved(self, chances: np.ndarray) -> np.ndarray:
+        """An event that none of the draws shows may still be rare, and not impossible."""
+        least = 0.0 if self.draws is None else 3 / len(self.draws)
+        return chances.clip(least, 1 - least)
 
 
-def exact_law(d: GDPP) -> ExactLaw | str:
+def _estimated_law(d: Sequential) -> ExactLaw:
+    n = d.event_shape[0]
+    masks = np.asarray(
+        d.sample(jax.random.key(_REFERENCE_SEED), (int(np.clip(2e6 // n, 256, 8192)),))
+    )
+    sizes = np.bincount(masks.sum(1), minlength=d.max_size + 1) / len(masks)
+    return ExactLaw(masks.mean(0), sizes, host_indices(Sets(masks > 0)))
+
+
+def exact_law(d: Law) -> ExactLaw | str:
     """The marginals and the size law, or the reason for doing without them."""
-    if not d._ground._affordable:
+    if isinstance(d, Sequential):
+        return _estimated_law(d)
+    ground = (d._rest if isinstance(d, Conditional) else d)._ground
+    if not ground._affordable:
         return "the kernel's spectrum costs too much"
-    if d._ground.max_rank * d.max_size > _MAX_POLYNOMIALS:
+    if ground.max_rank * d.max_size > _MAX_POLYNOMIALS:
         return "the law of the size costs too much (see max_size)"
     law = ExactLaw(np.asarray(d.mean), np.asarray(d.size_probs))
-    if not all(np.isfinite(part).all() for part in law):
+    if not all(np.isfinite(part).all() for part in (law.mean, law.size_probs)):
         return "rounding would decide the normalizer (see kernel.with_ridge)"
     return law
 
 
-def log_densities(d: GDPP, indices: np.ndarray, *, normalized: bool) -> np.ndarray:
+def log_densities(d: Any, indices: np.ndarray, *, normalized: bool) -> np.ndarray:
     view = d.indexed()
     logs = view.log_prob(indices) if normalized else d._log_weight(view.support.read(indices))
     return np.asarray(logs).round(8)  # so that equally likely sets tie
@@ -111,8 +139,10 @@ def wrong_groups(
     return np.argsort(p)[: np.count_nonzero(p < LEVEL / len(p))]
 
 
-def exact_draws(d: GDPP, law: ExactLaw) -> np.ndarray:
+def exact_draws(d: Law, law: ExactLaw) -> np.ndarray:
     """A fixed sample of index vectors, smaller where the sets are large."""
+    if law.draws is not None:
+        return law.draws
     size = law.size_probs @ np.arange(len(law.size_probs))
     count = 8192 if size <= 32 else 1024 if size <= 256 else 128
     view = d.indexed(max(int(np.flatnonzero(law.size_probs > _ROUNDING)[-1]), 1))
@@ -142,12 +172,14 @@ def density_shift(
     )
 
 
-def least_probability(d: GDPP, items: np.ndarray) -> float:
+def least_probability(d: Any, items: np.ndarray) -> float:
     """A lower bound on P(S) given the size of S, with no normalizer.
 
     By Fischer's inequality, the sets that replace r items of S weigh at most x^r / r! times as
     much as S, where x is the trace of the inverse of L_S times the trace of L outside S.
     """
+    if isinstance(d, Conditional):
+        d, items = d._rest, np.setdiff1d(items, d._query.indices)
     if len(items) == 0:
         return 1.0
     ground = d._rows.gather(d._ground, d._table_shape)

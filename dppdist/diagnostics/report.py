@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from .._numerics.sets import host_indices
-from ..distributions.gdpp import GDPP
 from ..distributions.indexed import Indexed
 from ..kernels import checks
 from . import comparisons
-from .comparisons import LEVEL, ExactLaw, ess, holds, sizes_of, varies
+from .comparisons import LEVEL, ExactLaw, Law, ess, holds, sizes_of, varies
+from .containers import to_arviz
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,11 +113,11 @@ class _Monitor(NamedTuple):
         return counts
 
 
-def _read(d: GDPP | Indexed, draws: ArrayLike) -> tuple[GDPP, np.ndarray, np.ndarray]:
+def _read(d: Law | Indexed, draws: ArrayLike) -> tuple[Law, np.ndarray, np.ndarray]:
     """The distribution over masks, the draws as sorted index vectors, and which are sets at all."""
-    if not isinstance(d, GDPP | Indexed):
+    if not isinstance(d, Law | Indexed):
         raise TypeError(
-            f"d must be a GDPP, KDPP or DPP, or its indexed view, but is a {type(d).__name__}."
+            f"d must be a distribution of dppdist, such as a GDPP, but is a {type(d).__name__}."
         )
     if d.batch_shape:
         raise ValueError(
@@ -182,7 +182,6 @@ def _summarize(
 
 
 def _container(overall: list[np.ndarray], counts: np.ndarray, monitor: _Monitor) -> Any:
-    import arviz as az
     import xarray as xr
 
     axes = ("chain", "draw")
@@ -193,9 +192,7 @@ def _container(overall: list[np.ndarray], counts: np.ndarray, monitor: _Monitor)
         if part.size:
             variables[name], coords[f"{name}_id"] = ((*axes, f"{name}_id"), part), labels
     posterior = xr.Dataset(variables, coords)
-    if az.__version__.startswith("0."):
-        return az.InferenceData(posterior=posterior)
-    return xr.DataTree.from_dict({"posterior": posterior})
+    return to_arviz({"posterior": posterior})
 
 
 def _effective(summary: "pd.DataFrame", counts: np.ndarray) -> tuple[np.ndarray, float]:
@@ -226,7 +223,7 @@ def _impossible(logs: np.ndarray) -> Iterator[str]:
         )
 
 
-def _frozen(d: GDPP, indices: np.ndarray, logs: np.ndarray, normalized: bool) -> Iterator[str]:
+def _frozen(d: Law, indices: np.ndarray, logs: np.ndarray, normalized: bool) -> Iterator[str]:
     def excused(chain: int) -> bool:
         items = indices[chain, 0][indices[chain, 0] >= 0]
         # Without a normalizer, the mass at other sizes is left to the check of the sizes.
@@ -262,7 +259,7 @@ def _unconverged(summary: "pd.DataFrame") -> Iterator[str]:
         )
 
 
-def _missed_sizes(d: GDPP, sizes: np.ndarray, effective: float) -> Iterator[str]:
+def _missed_sizes(d: Any, sizes: np.ndarray, effective: float) -> Iterator[str]:
     missed = np.array(d._rough_size_probs())
     missed[sizes] = 0
     # Even if the estimate is five times too high, ten independent visits were due.
@@ -282,7 +279,7 @@ def _wrong_sizes(law: ExactLaw, sizes: np.ndarray, effective: float) -> Iterator
         cumulative, size = divmod(event, len(law.size_probs))
         return sizes <= size if cumulative else sizes == size
 
-    for event in comparisons.wrong_rates(rates, exact, effective, series)[:1]:
+    for event in comparisons.wrong_rates(rates, law.resolved(exact), effective, series)[:1]:
         cumulative, size = divmod(event, len(law.size_probs))
         yield (
             f"The size has the wrong law: it is {'at most ' if cumulative else ''}{size} in "
@@ -292,9 +289,9 @@ def _wrong_sizes(law: ExactLaw, sizes: np.ndarray, effective: float) -> Iterator
 
 
 def _wrong_items(
-    marginals: "pd.DataFrame", indices: np.ndarray, effective: np.ndarray
+    law: ExactLaw, rates: np.ndarray, indices: np.ndarray, effective: np.ndarray
 ) -> Iterator[str]:
-    rates, exact = marginals["estimate"].to_numpy(), marginals["exact"].to_numpy()
+    exact = law.resolved(law.mean)
     wrong = comparisons.wrong_rates(rates, exact, effective, lambda item: holds(indices, item))
     for item in wrong[:1]:
         yield (
@@ -324,7 +321,7 @@ def _wrong_groups(
 
 
 def _wrong_density(
-    d: GDPP, sizes: np.ndarray, logs: np.ndarray, reference: np.ndarray
+    d: Law, sizes: np.ndarray, logs: np.ndarray, reference: np.ndarray
 ) -> Iterator[str]:
     exact = comparisons.log_densities(d, reference, normalized=True)
     if shift := comparisons.density_shift(logs, sizes, exact, sizes_of(reference)):
@@ -335,13 +332,14 @@ def _wrong_density(
         )
 
 
-def mixing_report(d: GDPP | Indexed, draws: ArrayLike) -> MixingReport:
+def mixing_report(d: Law | Indexed, draws: ArrayLike) -> MixingReport:
     """Check whether ``draws`` can stand for independent draws from ``d``.
 
     R-hat and the ESS cover the size, the log-density and the items. Where the kernel's spectrum is
     affordable, the draws are also tested against the exact law, with a false-alarm rate of 1%.
 
-    :param d: a `GDPP`, `KDPP` or `DPP` with no batch axes, or its indexed view.
+    :param d: any distribution of dppdist with no batch axes. For a sequential model, the exact
+        values are estimated from exact draws.
     :param draws: values of ``d``, of shape (chains, draws, ...), or (draws, ...) for one chain.
 
     >>> import jax
@@ -381,10 +379,12 @@ def mixing_report(d: GDPP | Indexed, draws: ArrayLike) -> MixingReport:
             problems += _missed_sizes(base, sizes, least)
             notes = [f"Skipped the comparisons with the exact law: {found}."]
         else:
+            effective, least = law.allowing_for_noise(effective), law.allowing_for_noise(least)
             problems += _wrong_sizes(law, sizes, least)
-            problems += _wrong_items(marginals, indices, effective[monitor.columns])
+            problems += _wrong_items(law, rates, indices, effective[monitor.columns])
             problems += _wrong_groups(summary, counts, monitor, effective)
-            notes = ["Compared the marginals and the size with their exact laws."]
+            source = "their exact laws" if law.draws is None else "those of exact draws"
+            notes = [f"Compared the marginals and the size with {source}."]
             try:
                 reference = comparisons.exact_draws(base, law)
             except ValueError as refusal:

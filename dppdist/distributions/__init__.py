@@ -5,5 +5,6 @@ from .dpp import DPP
 from .gdpp import GDPP
 from .indexed import Indexed
 from .kdpp import KDPP
+from .sequential import SeqDPP, SeqGDPP
 
-__all__ = ["DPP", "GDPP", "KDPP", "Conditional", "Indexed"]
+__all__ = ["DPP", "GDPP", "KDPP", "Conditional", "Indexed", "SeqDPP", "SeqGDPP"]

@@ -12,7 +12,7 @@ from .._numerics.tracing import is_concrete
 from ..kernels import checks
 from ..mcmc import Chain
 from .runs import Run
-from .supports import Masks, Observed, Subsets, View, as_values
+from .supports import Masks, Observed, Subsets, View
 
 if TYPE_CHECKING:
     from .indexed import Indexed
@@ -50,8 +50,7 @@ class SubsetDistribution(Distribution):
     def _walk(self, key: Array, run: Run, view: View) -> Array:
         raise NotImplementedError
 
-    def _mode(self, swaps: bool, window: int | None) -> Array:
-        """Items (*batch_shape, W) in the order of picking, padded with -1; -2 for a failure."""
+    def _mode(self, swaps: bool, window: int | None, view: View) -> Array:
         raise NotImplementedError
 
     @property
@@ -136,7 +135,7 @@ class SubsetDistribution(Distribution):
         >>> DPP(np.diag([3, 0.5, 2])).greedy_map().tolist()
         [1, 0, 1]
         """
-        return as_values(self._mode(swaps, window), self._view, ordered=True)
+        return self._mode(swaps, window, self._view)
 
     def indexed(self, width: int | None = None) -> "Indexed":
         """The same law over index vectors padded with -1. ``width`` defaults to `max_size`.

@@ -168,6 +168,12 @@ class Conditional(SubsetDistribution):
     def _log_prob(self, observed: Observed) -> Array:
         return self._log_weight(observed, self.log_normalizer)
 
+    def _rough_size_probs(self) -> np.ndarray:
+        counts = np.asarray(self._query.include).sum(-1)
+        return np.asarray(
+            _moved_up(self._rest._rough_size_probs(), counts, length=self.max_size + 1)
+        )
+
     def _require_possible(self) -> None:
         if is_concrete(self._log_minor) and np.isinf(np.asarray(self._log_minor)).any():
             raise ValueError(
@@ -189,11 +195,12 @@ class Conditional(SubsetDistribution):
         init = None if run.init is None else self._without_given(run.init, extra_axes=1)
         return self._with_given(self._rest._walk(key, run._replace(init=init), view), view)
 
-    def _mode(self, swaps: bool, window: int | None) -> Array:
+    def _mode(self, swaps: bool, window: int | None, view: View) -> Array:
         self._require_possible()
         items = modes.greedy_items(self._joint, self._query.indices, swaps=swaps, window=window)
         with eagerly(items, self._log_minor):
-            return jnp.where(self._log_minor[..., None] > -jnp.inf, items, FAILED)
+            items = jnp.where(self._log_minor[..., None] > -jnp.inf, items, FAILED)
+        return as_values(items, view, ordered=True)
 
     @property
     def log_normalizer(self) -> Array:

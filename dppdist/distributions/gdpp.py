@@ -32,7 +32,7 @@ from .queries import Items, Query
 from .rows import Rows
 from .runs import Run
 from .size_law import SizeLaw, is_whole, marginal_law, relevant_floor, weighted_law
-from .supports import Observed, View, namespace, require_broadcast
+from .supports import Observed, View, as_values, namespace, require_broadcast
 from .targets import Batch
 
 _MAX_TRACED_SIZE = 2048
@@ -240,8 +240,9 @@ class GDPP(SubsetDistribution):
     def _walk(self, key: Array, run: Run, view: View) -> Array:
         return markov.sample_mcmc(self, key, run, view)
 
-    def _mode(self, swaps: bool, window: int | None) -> Array:
-        return modes.greedy_items(self, None, swaps=swaps, window=window)
+    def _mode(self, swaps: bool, window: int | None, view: View) -> Array:
+        items = modes.greedy_items(self, None, swaps=swaps, window=window)
+        return as_values(items, view, ordered=True)
 
     def _largest(self, sets: Sets) -> int:
         """The largest size to provide for. A traced mask could hold all N, in an N x N minor."""

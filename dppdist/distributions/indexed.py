@@ -58,8 +58,8 @@ class Indexed(SubsetDistribution):
     def _walk(self, key: Array, run: Run, view: View) -> Array:
         return self.base_dist._walk(key, run, view)
 
-    def _mode(self, swaps: bool, window: int | None) -> Array:
-        return self.base_dist._mode(swaps, window)
+    def _mode(self, swaps: bool, window: int | None, view: View) -> Array:
+        return self.base_dist._mode(swaps, window, view)
 
     def indexed(self, width: int | None = None) -> "Indexed":
         return Indexed(self.base_dist, width)

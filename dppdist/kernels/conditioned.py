@@ -5,10 +5,41 @@ from jax import Array, lax
 
 from .._numerics.batching import Position, member, pick
 from .._numerics.derivatives import attach, safe_sqrt
-from .._numerics.determinants import cholesky, invert, pad_with_identity, solve_lower
+from .._numerics.determinants import invert, pad_with_identity
+from .._numerics.pivoting import pivoted_cholesky
 from .._numerics.rank import singular_below
 from .decomposed import Wrapper
 from .structure import ALL, Items, Structure
+
+
+def _eliminate(corner: Array, border: Array, diagonal: Array, eps: float) -> tuple[Array, ...]:
+    """R with Rᵀ R = L_VA L_AA⁻¹ L_AV; which items of V stay free; and which of A were needed."""
+    corner, border, diagonal = lax.stop_gradient((corner, border, diagonal))
+    width, rows = len(corner), jnp.concatenate([corner, border], axis=1)
+    done = pivoted_cholesky(
+        lambda j: rows[j],
+        jnp.concatenate([jnp.diagonal(corner), diagonal]),
+        width,
+        eps,
+        choose=lambda state: jnp.argmax(state.residual[:width]),
+        proceed=lambda state: (state.residual[:width] > 0).any(),
+    )
+    kept = (done.pivots[:, None] == jnp.arange(width)).any(0)
+    return done.rows[:, width:], done.residual[width:] > 0, kept
+
+
+def schur(corner: Array, border: Array, block: Array, eps: float) -> tuple[Array, Array]:
+    """Ω = L_VV - L_VA L_AA⁻¹ L_AV from L_AA, L_AV and L_VV, and which items of A were needed.
+
+    Items of A that are zero, or depend on the others, are passed over. The rows of the items of V
+    that depend on A are exactly zero.
+    """
+    root, free, kept = _eliminate(corner, border, jnp.diagonal(block), eps)
+    value = jnp.where(free[:, None] & free, (block + block.T) / 2 - root.T @ root, 0.0)
+    # The inverse gives the derivatives, but would lose the value of a smooth kernel.
+    border = jnp.where(kept[:, None], border, 0.0)
+    inverse = invert(pad_with_identity(corner, kept), eps)[1]
+    return attach(value, block - border.T @ inverse @ border), kept
 
 
 class Conditioned(Wrapper):
@@ -35,24 +66,20 @@ class Conditioned(Wrapper):
     def _even(self) -> bool:
         return False
 
-    def _is_free(self, residual: Array, before: Array) -> Array:
-        items = jnp.arange(self.num_items)
-        free = residual > singular_below(self.eps, jnp.sum(self.indices >= 0) + 1) * before
-        return free & (items != self.indices[:, None]).all(0)
+    @property
+    def _outside(self) -> Array:
+        return (jnp.arange(self.num_items) != self.indices[:, None]).all(0)
 
-    def _whitened(self, border: Array) -> Array:
-        """C⁻¹ L_A:, where C is the Cholesky factor of L_AA. Not for differentiation."""
-        border = lax.stop_gradient(border)
-        corner = pad_with_identity(border[:, self.indices], self.indices >= 0)
-        root = solve_lower(cholesky(corner), border)
-        return jnp.where(jnp.isfinite(root), root, 0.0)  # a singular A has no chance anyway
+    def _of_given(self, rows: Array) -> tuple[Array, Array]:
+        """L_AA and L_A:, from the rows of L at ``indices``."""
+        present = self.indices >= 0
+        border = jnp.where(present[:, None], rows, 0.0)
+        return jnp.where(present, border[:, self.indices], 0.0), border
 
     def _for_chains(self) -> "Downdated":
-        items, diagonal = jnp.arange(self.num_items), self.kernel._diagonal()
-        border = self.kernel._block((), jnp.maximum(self.indices, 0), items)
-        root = self._whitened(jnp.where(self.indices[:, None] >= 0, border, 0.0))
-        free = self._is_free(diagonal - jnp.sum(root**2, axis=0), diagonal)
-        return Downdated(self.kernel, root.T, free)
+        rows = self.kernel._block((), jnp.maximum(self.indices, 0), jnp.arange(self.num_items))
+        root, free, _ = _eliminate(*self._of_given(rows), self.kernel._diagonal(), self.eps)
+        return Downdated(self.kernel, root.T, free & self._outside)
 
     def _diagonal(self) -> Array:
         return self._for_chains()._diagonal()
@@ -65,15 +92,9 @@ class Conditioned(Wrapper):
         return member(self, at)._dense()[rows[:, None], cols]
 
     def _dense(self) -> Array:
-        matrix, present = self.kernel._dense(), self.indices >= 0
-        border = jnp.where(present[:, None], matrix[self.indices], 0.0)
-        inverse = invert(pad_with_identity(border[:, self.indices], present), self.eps)[1]
-        # The inverse gives the derivatives, but would lose the value of a smooth kernel.
-        root = self._whitened(border)
-        schur = matrix - attach(root.T @ root, border.T @ inverse @ border)
-        schur = (schur + schur.T) / 2
-        free = self._is_free(jnp.diagonal(schur), jnp.diagonal(matrix))
-        return attach(jnp.where(free[:, None] & free, schur, 0.0), schur)
+        matrix, outside = self.kernel._dense(), self._outside
+        omega = schur(*self._of_given(matrix[self.indices]), matrix, self.eps)[0]
+        return jnp.where(outside[:, None] & outside, omega, 0.0)
 
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
         factor, diagonal = self.kernel._factors()
@@ -88,8 +109,9 @@ class Conditioned(Wrapper):
             return transform - update, None
 
         reduced = factor @ lax.scan(condition, jnp.eye(factor.shape[1]), self.indices)[0]
-        free = self._is_free(jnp.sum(reduced**2, axis=1), jnp.sum(factor**2, axis=1))
-        outside = (jnp.arange(self.num_items) != self.indices[:, None]).all(0)
+        cut = singular_below(self.eps, jnp.sum(self.indices >= 0) + 1) * jnp.sum(factor**2, axis=1)
+        outside = self._outside
+        free = outside & (jnp.sum(reduced**2, axis=1) > cut)
         reduced = attach(jnp.where(free[:, None], reduced, 0.0), reduced * outside[:, None])
         return reduced[items], None if diagonal is None else (diagonal * outside)[items]
 

@@ -1,0 +1,72 @@
+"""One segment after another: exact draws, and the classic decoder."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._numerics.batching import bounded_map
+from .._numerics.tracing import compiled
+from .factors import Conditionals
+from .model import Model
+from .options import log_chances, options_of, size_logs_of, usable_reach
+from .segments import MAX_ENUMERATED, constant
+
+
+def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[Array, Array]:
+    """A draw from P(x_t | past), or without a key its argmax; and whether there is one."""
+    (cell, weights), (given, count), (items, course, key) = fixed, state, turn
+    given, items = given[None, :width], items[None, :width]
+    local = Conditionals.of(model, cell[None], given, items)
+    options = options_of(model, local)
+    if key is None or course is None:
+        reach = usable_reach(options)
+    else:
+        reach = local.reach(model, items, course.last_relevant(count)[None])[:, 0]
+    chances = log_chances(
+        options, weights, reach, size_logs_of(course, count, reach, weights, width)
+    )
+    if key is None:
+        scores = options.scores(chances)
+        mask, found = options.mask(jnp.argmax(scores)), scores.max() > -jnp.inf
+    else:
+        size_key, key = jax.random.split(key)
+        kernel, size = jnp.divmod(jax.random.categorical(size_key, chances.ravel()), width + 1)
+        mask = options.draw(key, kernel, size)
+        found = jnp.isfinite(options.log_polynomials + chances)[kernel, size] & (mask.sum() == size)
+    return jnp.pad(mask, (0, model.segments.longest - width)), found
+
+
+@compiled
+def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, Array]:
+    """Masks (B, N), and whether each is whole. With a key they are draws, and else decoded."""
+    model, segments = lax.stop_gradient(model), model.segments
+    steps = [functools.partial(_step, width, model) for width in segments.widths]
+    groups = constant(segments.group_of)
+
+    def sequence(row: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        cell, key = row
+        own = (
+            model.items(cell[None]),
+            model.course(cell[None]),
+            model.own(model.weights, cell[None]),
+        )
+        items, course, weights = jax.tree.map(lambda part: part[0], own)
+        keys = None if key is None else jax.random.split(key, len(segments))
+
+        def step(state: tuple[Array, Array], turn: tuple) -> tuple[tuple, tuple]:
+            mask, found = lax.switch(turn[0], steps, (cell, weights), state, turn[1:])
+            return (jnp.where(mask, turn[1], -1), state[1] + mask.sum()), (mask, found)
+
+        start = jnp.full_like(items[0], -1), jnp.zeros((), int)
+        masks, found = lax.scan(step, start, (groups, items, course, keys))[1]
+        return segments.flat(masks), found.all()
+
+    rows = cells, None if key is None else jax.random.split(key, len(cells))
+    if len(cells) == 1:
+        return lax.map(sequence, rows)
+    listed = len(model.kernels) << (min(segments.longest, MAX_ENUMERATED) + 3)
+    cost = model.cost(2 * segments.longest) + listed + len(segments) * segments.longest
+    return bounded_map(sequence, rows, 8 * cost)  # small steps stay in the cache

@@ -1,0 +1,145 @@
+"""The factor det(Ω^t_x) / e_k(Ω^t), or det(Ω^t_x) / det(I + Ω^t), for all segments at once."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._numerics.batching import map_chunks
+from .._numerics.determinants import log_det_and_inverse
+from .._numerics.minors import padded_minors
+from .._numerics.sets import Sets, to_indices
+from ..kernels.conditioned import schur
+from ..kernels.dense import Entries
+from ..kernels.stacks import log_polynomials
+from .model import Model, previous
+from .ranks import exact_rank
+from .segments import constant
+
+_NORMALIZER_MARGIN = 100  # on the rank rule, which keeps det(I + Ω) within 1e-3
+
+
+class Conditionals(NamedTuple):
+    """For M kernels and r rows: a segment's kernel, given a choice in the segment before."""
+
+    blocks: Array  # (M, r, w + n, w + n): L on the choice and then on the segment
+    omegas: Array  # (M, r, n, n)
+    kept: Array  # (M, r, w): the choice, without items that depend on the others
+
+    @staticmethod
+    def of(model: Model, cells: Array, given: Array, items: Array) -> "Conditionals":
+        """``given`` (r, w) and ``items`` (r, n) hold item numbers, and -1 in any place."""
+        blocks, w = model.blocks(cells, jnp.concatenate([given, items], axis=1)), given.shape[1]
+
+        def condition(block: Array) -> tuple[Array, Array]:
+            return schur(block[:w, :w], block[:w, w:], block[w:, w:], model.eps)
+
+        return Conditionals(blocks, *jax.vmap(jax.vmap(condition))(blocks))
+
+    def reach(self, model: Model, items: Array, enough: Array) -> Array:
+        """(M, r): the largest size that the exact structure allows, or a size above ``enough``."""
+        counts, given = jnp.sum(items >= 0, axis=1), self.kept.sum(-1)
+        if model.exact or model.prior is None:
+            return jnp.broadcast_to(counts, given.shape)
+        each = jax.vmap(lambda block, enough: exact_rank(block, model.eps, enough))
+        ranks = jax.vmap(each)(self.blocks, enough + given)
+        most = jnp.array([kernel.max_rank for kernel in model.kernels])[:, None]
+        return jnp.clip(jnp.minimum(ranks, most) - given, 0, counts)
+
+    def log_minors(self, choices: Array, eps: float) -> Array:
+        """(M, r, C): log det Ω_x for places (r, C, u). The rank rule sees x with what is given."""
+        (kernels, rows, w), (_, count, u) = self.kept.shape, choices.shape
+        own = jnp.pad(
+            jnp.where(choices < 0, -1, choices + w), ((0, 0), (1, 0), (0, 0)), constant_values=-1
+        )
+        given = jnp.where(self.kept, jnp.arange(w), -1)[:, :, None]
+        shape = kernels, rows, count + 1
+        sets = jnp.concatenate(
+            [jnp.broadcast_to(given, (*shape, w)), jnp.broadcast_to(own, (*shape, u))], axis=-1
+        )
+        stack = Entries(self.blocks.reshape(kernels * rows, *self.blocks.shape[2:]), eps)
+        cells = jnp.repeat(jnp.arange(kernels * rows), count + 1)
+        logs = padded_minors(stack, sets.reshape(-1, w + u).T, cells).reshape(shape)
+        regular = logs[..., 1:] > -jnp.inf
+        logs = jnp.where(regular, logs[..., 1:] - logs[..., :1], -jnp.inf)
+        return jnp.where((choices >= 0).any(-1), logs, 0.0)
+
+    def log_normalizers(self, model: Model, sizes: Array, wanted: Array, top: int) -> Array:
+        """(M, r, C), for ``sizes`` (r, C) up to ``top``; NaN where rounding would decide it."""
+        n = self.omegas.shape[-1]
+        omegas = self.omegas.reshape(-1, n, n)
+        if model.prior is None:
+            shifted, counts = jnp.moveaxis(omegas + jnp.eye(n), 0, -1), jnp.full(len(omegas), n)
+            logs = log_det_and_inverse(shifted, counts, _NORMALIZER_MARGIN * model.eps)[0]
+            return jnp.where(logs > -jnp.inf, logs, jnp.nan).reshape(*wanted.shape[:2], 1)
+        asked = (sizes[..., None] == jnp.arange(top + 1)) & wanted[..., None]
+        logs = log_polynomials(omegas, asked.any(2).reshape(-1, top + 1), model.eps)
+        return jnp.where(asked, logs.reshape(*wanted.shape[:2], 1, top + 1), 0.0).sum(-1)
+
+
+def _mixed(logs: Array, weights: Array) -> Array:
+    """The logarithm of a weighted mean over the first axis, with a derivative at a zero weight."""
+    if len(logs) == 1:
+        return jnp.where(weights[0] > 0, logs[0], -jnp.inf)
+    top = lax.stop_gradient(jnp.where(weights > 0, logs, -jnp.inf).max(0))
+    possible = top > -jnp.inf
+    terms = weights * jnp.exp(jnp.minimum(logs - jnp.where(possible, top, 0.0), 600.0))
+    total, mass = (jnp.where(possible, x.sum(0), 1.0) for x in (terms, weights))
+    return top + jnp.log(total / mass)
+
+
+def _of_rows(model: Model, rows: tuple[Array, ...]) -> tuple[Array, Array]:
+    cells, given, items, choices, enough = rows
+    local = Conditionals.of(model, cells, given, items)
+    reach, sizes = local.reach(model, items, enough), jnp.sum(choices >= 0, axis=-1)
+    weights = model.own(model.weights, cells).T
+    reached = sizes <= reach[..., None]
+    normalizers = local.log_normalizers(model, sizes, reached, choices.shape[-1])
+    lost = jnp.isnan(normalizers)
+    logs = local.log_minors(choices, model.eps) - jnp.where(lost, 0.0, normalizers)
+    mixed = _mixed(logs, jnp.where(reached, weights[..., None], 0.0))
+    known = ~(lost & reached & (weights[..., None] > 0)).any(0)
+    known &= jnp.isfinite(lax.stop_gradient(local.blocks).diagonal(0, 2, 3).sum((0, 2)))[:, None]
+    return jnp.where(known, mixed, -jnp.inf), jnp.where(weights > 0, reach, 0).max(0)
+
+
+def log_factors(
+    model: Model, cells: Array, pools: Array, enough: Array, tops: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """The factors (B, T, C, C) of each pair of candidates, and the reach (B, T, C) after each.
+
+    ``pools`` (B, T, C, longest) are masks of the candidates for each segment. The first axis of
+    C is that of the segment before. No candidate in a group is above its entry of ``tops``.
+    """
+    segments, (count, _, pool, _) = model.segments, pools.shape
+    items, earlier = model.items(cells), previous(pools, False)
+    starts = constant(segments.starts.astype("int32"))
+    logs = jnp.zeros((count, len(segments), pool, pool))
+    reach = jnp.zeros(logs.shape[:-1], int)
+    for group, width, top in zip(segments.groups, segments.widths, tops, strict=True):
+        ts = constant(group) if len(segments.groups) > 1 else slice(None)
+        shape = count, len(group), pool
+
+        def places(masks: Array, width: int = width, top: int = top) -> Array:
+            found = to_indices(Sets(masks[..., :width].reshape(-1, width)), top)
+            return found.T.reshape(*masks.shape[:-1], top)
+
+        given = places(earlier[:, ts])
+        given = jnp.where(given < 0, -1, given + jnp.roll(starts, 1)[ts, None, None])
+        parts = (
+            cells[:, None, None],
+            given,
+            items[:, ts, None, :width],
+            places(pools[:, ts])[:, :, None],
+            enough[:, ts, None],
+        )
+        rows = tuple(
+            jnp.broadcast_to(part, shape + part.shape[3:]).reshape(-1, *part.shape[3:])
+            for part in parts
+        )
+        cost = model.cost(width + top) + 8 * len(model.kernels) * pool * top**2
+        own_logs, own_reach = map_chunks(lambda rows: _of_rows(model, rows), rows, cost)
+        logs = logs.at[:, ts].set(own_logs.reshape(*shape, pool))
+        reach = reach.at[:, ts].set(own_reach.reshape(shape))
+    return logs, reach

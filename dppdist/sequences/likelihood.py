@@ -1,0 +1,45 @@
+"""log P of whole sequences. Given the data, the segments are independent, so there is no loop."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._numerics.tracing import compiled, is_concrete, round_up
+from .factors import log_factors
+from .model import Model, before
+from .segments import Segments
+
+
+def room_for(segments: Segments, sizes: np.ndarray) -> tuple[int, ...]:
+    """For each group, a size that no choice in it is above: one of few, to share compilations."""
+    pairs = zip(segments.largest(sizes), segments.widths, strict=True)
+    return tuple(min(round_up(max(size, 4), 2), width) for size, width in pairs)
+
+
+def masks_log_probs(model: Model, cells: Array, masks: Array, tops: tuple[int, ...]) -> Array:
+    chosen, course = model.segments.table(masks), model.course(cells)
+    sizes = chosen.sum(-1)
+    counts = before(sizes)
+    enough = sizes if course is None else course.last_relevant(counts)
+    logs, reach = log_factors(model, cells, chosen[:, :, None], enough, tops)
+    logs = logs[..., 0, 0]
+    if course is not None:
+        table = course.log_probs(counts, reach[..., 0], model.segments.longest)
+        own = sizes[..., None] == jnp.arange(model.segments.longest + 1)
+        logs += jnp.where(own, table, 0.0).sum(-1)
+    total = logs.sum(-1)
+    return jnp.where(total > -jnp.inf, total, -jnp.inf)
+
+
+@compiled
+def _log_probs(model: Model, cells: Array, masks: Array, *, tops: tuple[int, ...]) -> Array:
+    return masks_log_probs(model, cells, masks, tops)
+
+
+def log_probs(model: Model, cells: Array, masks: Array) -> Array:
+    """For boolean ``masks`` (B, N). Concrete ones show how large the choices are."""
+    segments = model.segments
+    tops = segments.widths
+    if is_concrete(masks):
+        tops = room_for(segments, segments.sizes(np.asarray(masks)))
+    return _log_probs(model, cells, masks, tops=tops)
