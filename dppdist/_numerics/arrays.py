@@ -22,6 +22,12 @@ def take(array: Array, *indices: Array) -> Array:
     return array.at[indices].get(mode="clip", wrap_negative_indices=False)
 
 
+def diagonal_of(matrices: Array) -> Array:
+    """(..., n) from (..., n, n), by a strided slice, which unlike a gather is fused."""
+    n = matrices.shape[-1]
+    return lax.slice_in_dim(matrices.reshape(*matrices.shape[:-2], n * n), 0, None, n + 1, axis=-1)
+
+
 def insert(items: Array, item: Array) -> Array:
     """Add an item to an ascending vector, whose last entry drops out."""
     return jnp.maximum(jnp.pad(items[:-1], (1, 0)), jnp.minimum(items, item.astype(items.dtype)))

@@ -67,6 +67,14 @@ def _log_minors(kernel: Structure, query: Query, whole: Array) -> Array:
 
 
 @compiled
+def _shifted(pi: Wide, indices: Array) -> Wide:
+    """π(k + |A|)."""
+    return over_batch(
+        lambda one: one[0].shifted(jnp.sum(one[1] >= 0)), (pi, indices), indices.ndim - 1
+    )
+
+
+@compiled
 def _divided(log_weights: Array, log_normalizer: Array, agrees: Array) -> Array:
     usable = agrees & jnp.isfinite(log_normalizer) & (log_weights > -jnp.inf)
     return jnp.where(usable, log_weights - log_normalizer, -jnp.inf)
@@ -129,7 +137,9 @@ class Conditional(SubsetDistribution):
         self._query = query = jax.tree.map(on_device, query)
         self._log_minor = _log_minors(ground, query, whole)
         self._joint = d._similar(ground, weights.SizeWeights(pi, d._min_size))
-        later = weights.SizeWeights(pi) if d._flat else weights.after(pi, query.indices)
+        later = (
+            weights.SizeWeights(pi) if d._flat else weights._trimmed(_shifted(pi, query.indices))
+        )
         self._rest = d._similar(Conditioned.on(ground, query.indices), later)
         shape = np.broadcast_shapes(self._rest.batch_shape, self._log_minor.shape)
         self._rest = self._rest._broadcast(shape)

@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import CategoricalProbs, Delta, Distribution
 
-from .._numerics.batching import over_batch
 from .._numerics.tracing import compiled, is_concrete, on_device
 from .._numerics.wide import Wide
 from ..kernels import checks
@@ -109,19 +108,6 @@ def from_count(k: Any, kernel: Structure, limit: int) -> SizeWeights:
             raise ValueError(f"k = {largest} is above max_size = {limit}.")
         limit = int(largest)
     return _trimmed(_point_masses(k, limit=limit))
-
-
-@compiled
-def _shifted(weights: Wide, indices: Array) -> Wide:
-    def shift(one: tuple[Wide, Array]) -> Wide:
-        return one[0].shifted(jnp.sum(one[1] >= 0))
-
-    return over_batch(shift, (weights, indices), indices.ndim - 1)
-
-
-def after(weights: Wide, indices: Array) -> SizeWeights:
-    """π(k + |A|), for the items that join the index vectors A. Both have the same batch axes."""
-    return _trimmed(_shifted(weights, indices))
 
 
 def flat(limit: int) -> SizeWeights:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics.arrays import diagonal_of
 from .._numerics.batching import Position, member, pick
 from .._numerics.derivatives import attach, safe_sqrt
 from .._numerics.determinants import invert, pad_with_identity
@@ -13,33 +14,35 @@ from .structure import ALL, Items, Structure
 
 
 def _eliminate(corner: Array, border: Array, diagonal: Array, eps: float) -> tuple[Array, ...]:
-    """R with Rᵀ R = L_VA L_AA⁻¹ L_AV; which items of V stay free; and which of A were needed."""
+    """R with Rᵀ R = L_VA L_AA⁻¹ L_AV; which items of V stay free; and the pivots of A."""
     corner, border, diagonal = lax.stop_gradient((corner, border, diagonal))
     width, rows = len(corner), jnp.concatenate([corner, border], axis=1)
     done = pivoted_cholesky(
         lambda j: rows[j],
-        jnp.concatenate([jnp.diagonal(corner), diagonal]),
+        jnp.concatenate([diagonal_of(corner), diagonal]),
         width,
         eps,
         choose=lambda state: jnp.argmax(state.residual[:width]),
         proceed=lambda state: (state.residual[:width] > 0).any(),
     )
-    kept = (done.pivots[:, None] == jnp.arange(width)).any(0)
-    return done.rows[:, width:], done.residual[width:] > 0, kept
+    taken = done.pivots[:, None] == jnp.arange(width)
+    pivots = jnp.where(taken, done.rows[:, :width] ** 2, 0.0).sum(0)
+    return done.rows[:, width:], done.residual[width:] > 0, pivots
 
 
 def schur(corner: Array, border: Array, block: Array, eps: float) -> tuple[Array, Array]:
-    """Ω = L_VV - L_VA L_AA⁻¹ L_AV from L_AA, L_AV and L_VV, and which items of A were needed.
+    """Ω = L_VV - L_VA L_AA⁻¹ L_AV from L_AA, L_AV and L_VV, and A's pivots, without derivatives.
 
-    Items of A that are zero, or depend on the others, are passed over. The rows of the items of V
-    that depend on A are exactly zero.
+    Items of A that are zero, or depend on the others, are passed over and have a pivot of zero.
+    The rows of the items of V that depend on A are exactly zero.
     """
-    root, free, kept = _eliminate(corner, border, jnp.diagonal(block), eps)
+    root, free, pivots = _eliminate(corner, border, diagonal_of(block), eps)
+    kept = pivots > 0
     value = jnp.where(free[:, None] & free, (block + block.T) / 2 - root.T @ root, 0.0)
     # The inverse gives the derivatives, but would lose the value of a smooth kernel.
     border = jnp.where(kept[:, None], border, 0.0)
     inverse = invert(pad_with_identity(corner, kept), eps)[1]
-    return attach(value, block - border.T @ inverse @ border), kept
+    return attach(value, block - border.T @ inverse @ border), pivots
 
 
 class Conditioned(Wrapper):

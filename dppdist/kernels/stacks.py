@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics.arrays import diagonal_of
 from .._numerics.rank import max_doubt
 from .._numerics.spectra import Need, Spectrum, matrix_spectrum
 from .decomposed import Decomposed
@@ -20,7 +21,7 @@ _MAX_CANCELLATION = 1e5
 
 def _by_traces(matrices: Array, top: int) -> tuple[Array, Array]:
     """log e_k for k up to ``top``, and whether each is accurate."""
-    scale = lax.stop_gradient(jnp.trace(matrices, axis1=1, axis2=2))
+    scale = lax.stop_gradient(diagonal_of(matrices).sum(1))
     scale = jnp.where(scale > 0, scale, 1.0)
     powers = [jnp.eye(matrices.shape[-1]), matrices / scale[:, None, None]]
     while 2 * (len(powers) - 1) < top:

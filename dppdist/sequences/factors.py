@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics.arrays import diagonal_of
 from .._numerics.batching import map_chunks
+from .._numerics.derivatives import attach
 from .._numerics.determinants import log_det_and_inverse
 from .._numerics.minors import padded_minors
 from .._numerics.sets import Sets, to_indices
@@ -14,10 +16,14 @@ from ..kernels.conditioned import schur
 from ..kernels.dense import Entries
 from ..kernels.stacks import log_polynomials
 from .model import Model, previous
-from .ranks import exact_rank
+from .ranks import exact_ranks
 from .segments import constant
 
 _NORMALIZER_MARGIN = 100  # on the rank rule, which keeps det(I + Ω) within 1e-3
+
+
+def _stacked(matrices: Array) -> Array:
+    return matrices.reshape(-1, *matrices.shape[2:])
 
 
 class Conditionals(NamedTuple):
@@ -25,7 +31,7 @@ class Conditionals(NamedTuple):
 
     blocks: Array  # (M, r, w + n, w + n): L on the choice and then on the segment
     omegas: Array  # (M, r, n, n)
-    kept: Array  # (M, r, w): the choice, without items that depend on the others
+    pivots: Array  # (M, r, w): of the choice; zero for an item that depends on the others
 
     @staticmethod
     def of(model: Model, cells: Array, given: Array, items: Array) -> "Conditionals":
@@ -39,36 +45,35 @@ class Conditionals(NamedTuple):
 
     def reach(self, model: Model, items: Array, enough: Array) -> Array:
         """(M, r): the largest size that the exact structure allows, or a size above ``enough``."""
-        counts, given = jnp.sum(items >= 0, axis=1), self.kept.sum(-1)
+        counts, given = jnp.sum(items >= 0, axis=1), jnp.sum(self.pivots > 0, axis=-1)
         if model.exact or model.prior is None:
             return jnp.broadcast_to(counts, given.shape)
-        each = jax.vmap(lambda block, enough: exact_rank(block, model.eps, enough))
-        ranks = jax.vmap(each)(self.blocks, enough + given)
+        ranks = exact_ranks(_stacked(self.blocks), model.eps, (enough + given).ravel())
+        ranks = ranks.reshape(given.shape)
         most = jnp.array([kernel.max_rank for kernel in model.kernels])[:, None]
         return jnp.clip(jnp.minimum(ranks, most) - given, 0, counts)
 
     def log_minors(self, choices: Array, eps: float) -> Array:
         """(M, r, C): log det Ω_x for places (r, C, u). The rank rule sees x with what is given."""
-        (kernels, rows, w), (_, count, u) = self.kept.shape, choices.shape
-        own = jnp.pad(
-            jnp.where(choices < 0, -1, choices + w), ((0, 0), (1, 0), (0, 0)), constant_values=-1
+        kept, shape = self.pivots > 0, (len(self.blocks), *choices.shape[:2])
+        w, cells = kept.shape[-1], jnp.repeat(jnp.arange(shape[0] * shape[1]), shape[2])
+
+        def minors(matrices: Array, *parts: Array) -> Array:
+            sets = jnp.concatenate([jnp.broadcast_to(x, shape + x.shape[-1:]) for x in parts], -1)
+            stack = Entries(_stacked(matrices), eps)
+            return padded_minors(stack, sets.reshape(len(cells), -1).T, cells).reshape(shape)
+
+        given = jnp.where(kept, jnp.arange(w), -1)[:, :, None]
+        joint = minors(
+            lax.stop_gradient(self.blocks), given, jnp.where(choices < 0, -1, choices + w)
         )
-        given = jnp.where(self.kept, jnp.arange(w), -1)[:, :, None]
-        shape = kernels, rows, count + 1
-        sets = jnp.concatenate(
-            [jnp.broadcast_to(given, (*shape, w)), jnp.broadcast_to(own, (*shape, u))], axis=-1
-        )
-        stack = Entries(self.blocks.reshape(kernels * rows, *self.blocks.shape[2:]), eps)
-        cells = jnp.repeat(jnp.arange(kernels * rows), count + 1)
-        logs = padded_minors(stack, sets.reshape(-1, w + u).T, cells).reshape(shape)
-        regular = logs[..., 1:] > -jnp.inf
-        logs = jnp.where(regular, logs[..., 1:] - logs[..., :1], -jnp.inf)
-        return jnp.where((choices >= 0).any(-1), logs, 0.0)
+        logs = joint - jnp.log(jnp.where(kept, self.pivots, 1.0)).sum(-1, keepdims=True)
+        return attach(jnp.where((choices >= 0).any(-1), logs, 0.0), minors(self.omegas, choices))
 
     def log_normalizers(self, model: Model, sizes: Array, wanted: Array, top: int) -> Array:
         """(M, r, C), for ``sizes`` (r, C) up to ``top``; NaN where rounding would decide it."""
         n = self.omegas.shape[-1]
-        omegas = self.omegas.reshape(-1, n, n)
+        omegas = _stacked(self.omegas)
         if model.prior is None:
             shifted, counts = jnp.moveaxis(omegas + jnp.eye(n), 0, -1), jnp.full(len(omegas), n)
             logs = log_det_and_inverse(shifted, counts, _NORMALIZER_MARGIN * model.eps)[0]
@@ -100,7 +105,7 @@ def _of_rows(model: Model, rows: tuple[Array, ...]) -> tuple[Array, Array]:
     logs = local.log_minors(choices, model.eps) - jnp.where(lost, 0.0, normalizers)
     mixed = _mixed(logs, jnp.where(reached, weights[..., None], 0.0))
     known = ~(lost & reached & (weights[..., None] > 0)).any(0)
-    known &= jnp.isfinite(lax.stop_gradient(local.blocks).diagonal(0, 2, 3).sum((0, 2)))[:, None]
+    known &= jnp.isfinite(diagonal_of(local.blocks).sum((0, 2)))[:, None]
     return jnp.where(known, mixed, -jnp.inf), jnp.where(weights > 0, reach, 0).max(0)
 
 

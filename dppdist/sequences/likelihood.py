@@ -13,7 +13,7 @@ from .segments import Segments
 def room_for(segments: Segments, sizes: np.ndarray) -> tuple[int, ...]:
     """For each group, a size that no choice in it is above: one of few, to share compilations."""
     pairs = zip(segments.largest(sizes), segments.widths, strict=True)
-    return tuple(min(round_up(max(size, 4), 2), width) for size, width in pairs)
+    return tuple(min(round_up(max(size, 2), 2), width) for size, width in pairs)
 
 
 def masks_log_probs(model: Model, cells: Array, masks: Array, tops: tuple[int, ...]) -> Array:

@@ -14,6 +14,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from .. import sampling
+from .._numerics.arrays import diagonal_of
 from .._numerics.pivoting import pivoted_cholesky
 from .._numerics.rank import max_doubt, rounding, singular_below
 from .._numerics.sets import to_masks
@@ -55,7 +56,7 @@ class Listed(NamedTuple):
         by_size = (all_subsets(n).sum(1) == np.arange(n + 1)[:, None]).astype(float)
 
         def listed(omega: Array, diagonal: Array) -> Listed:
-            scale = jnp.maximum(jnp.diagonal(omega).max(), 1e-300)
+            scale = jnp.maximum(diagonal_of(omega).max(), 1e-300)
             diagonal = diagonal / scale
             minors = _all_minors(omega / scale, singular_below(eps, n) * diagonal)
             totals = by_size @ minors
@@ -106,7 +107,7 @@ class Searched(NamedTuple):
 
         def searched(omega: Array) -> Searched:
             kernel = Entries(omega, eps)._decompose(Need(n, 0.0))
-            greedy = pivoted_cholesky(lambda j: omega[j], jnp.diagonal(omega), n, eps)
+            greedy = pivoted_cholesky(lambda j: omega[j], diagonal_of(omega), n, eps)
             gains = 2 * jnp.log(greedy.rows[jnp.arange(n), greedy.pivots])
             logs = jnp.pad(jnp.cumsum(gains), (1, 0))
             return Searched(usable_log_polynomials(kernel, n), kernel, greedy.pivots, logs)
@@ -137,7 +138,7 @@ def options_of(model: Model, local: Conditionals) -> Listed | Searched:
     omegas, n = local.omegas[:, 0], local.omegas.shape[-1]
     if n > MAX_ENUMERATED:
         return Searched.of(omegas, model.eps)
-    return Listed.of(omegas, local.blocks[:, 0].diagonal(0, 1, 2)[:, -n:], model.eps)
+    return Listed.of(omegas, diagonal_of(local.blocks[:, 0])[:, -n:], model.eps)
 
 
 def log_chances(

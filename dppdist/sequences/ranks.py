@@ -5,12 +5,16 @@ Duplicates and low-rank factors make them drop at once. So an item counts as dep
 nothing is left of it while the pivots are still far above rounding.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from .._numerics.arrays import diagonal_of
 from .._numerics.batching import map_chunks
+from .._numerics.determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity
 from .._numerics.pivoting import Pivoted, pivoted_cholesky
 from .._numerics.rank import singular_below
 from .._numerics.tracing import compiled
@@ -21,7 +25,7 @@ _MARGIN = 8  # for the growth of rounding over many pivots
 
 
 def _unit(block: Array) -> Array:
-    diagonal = jnp.diagonal(block)
+    diagonal = diagonal_of(block)
     scale = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0.0)
     return block * scale[:, None] * scale
 
@@ -33,23 +37,44 @@ def _pivots(unit: Array, eps: float, floor: float, enough: ArrayLike) -> tuple[A
         return (state.rank < enough) & (state.residual.max() > floor)
 
     state = pivoted_cholesky(
-        lambda j: unit[j], jnp.diagonal(unit), len(unit), _MARGIN * eps, proceed=proceed
+        lambda j: unit[j], diagonal_of(unit), len(unit), _MARGIN * eps, proceed=proceed
     )
     return state.rank, jnp.sum(state.residual > 0)
 
 
-def exact_rank(block: Array, eps: float, enough: ArrayLike) -> Array:
-    """It may be overstated if it is above ``enough``."""
-    taken, free = _pivots(_unit(lax.stop_gradient(block)), eps, eps**0.5, enough)
-    return taken + free
+def _unless_regular(blocks: Array, eps: float, careful: Callable[[], Array], plain: Array) -> Array:
+    """``plain`` if the items of all ``blocks`` that are not zero are clearly independent."""
+    if blocks.shape[-1] > MAX_SWEEP or len(blocks) == 1:
+        return careful()
+    present = diagonal_of(blocks).T > 0
+    stack = pad_with_identity(jnp.moveaxis(blocks, 0, -1), present)
+    logs = log_det_and_inverse(stack, present.sum(0), 4 * _MARGIN * eps)[0]
+    return lax.cond((logs > -jnp.inf).all(), lambda: plain, careful)
 
 
-def _is_deficient(block: Array, count: Array, eps: float) -> Array:
-    """Whether the rank is below ``count`` beyond doubt. A smooth kernel must never seem so."""
-    unit = _unit(block)
-    taken, free = _pivots(unit, eps, eps ** (1 / 3), len(block))
-    twins = jnp.triu(1 - unit**2 <= singular_below(eps, 2), 1).any()
-    return (free == 0) & (taken < count) | twins | (jnp.sum(jnp.diagonal(block) > 0) < count)
+def exact_ranks(blocks: Array, eps: float, enough: Array) -> Array:
+    """For blocks (r, p, p). A rank may be overstated if it is above ``enough``."""
+    blocks = lax.stop_gradient(blocks)
+
+    def rank(block: Array, enough: Array) -> Array:
+        taken, free = _pivots(_unit(block), eps, eps**0.5, enough)
+        return taken + free
+
+    counts = jnp.sum(diagonal_of(blocks) > 0, axis=1)
+    return _unless_regular(blocks, eps, lambda: jax.vmap(rank)(blocks, enough), counts)
+
+
+def _are_deficient(blocks: Array, counts: Array, eps: float) -> Array:
+    """Whether each rank is below its count beyond doubt. A smooth kernel must never seem so."""
+
+    def deficient(block: Array, count: Array) -> Array:
+        unit = _unit(block)
+        taken, free = _pivots(unit, eps, eps ** (1 / 3), len(block))
+        twins = jnp.triu(1 - unit**2 <= singular_below(eps, 2), 1).any()
+        return (free == 0) & (taken < count) | twins
+
+    zeros = jnp.sum(diagonal_of(blocks) > 0, axis=1) < counts
+    return _unless_regular(blocks, eps, lambda: zeros | jax.vmap(deficient)(blocks, counts), zeros)
 
 
 @compiled
@@ -69,8 +94,9 @@ def faults(model: Model) -> tuple[Array, Array]:
             checked = checks.as_semidefinite(blocks, "The kernel", model.eps)
             invalid = ~jnp.isfinite(checked).all((0, 2, 3))
         if model.exact:
-            each = jax.vmap(lambda block, count: _is_deficient(block, count, model.eps))
-            deficient = jax.vmap(each, (0, None))(blocks, counts).any(0) | (counts > most)
+            stack, each = blocks.reshape(-1, *blocks.shape[2:]), jnp.tile(counts, len(blocks))
+            deficient = _are_deficient(stack, each, model.eps).reshape(len(blocks), -1).any(0)
+            deficient |= counts > most
         return invalid, deficient
 
     found = jnp.zeros((2, *items.shape[:2]), bool)
