@@ -4,6 +4,7 @@ Importing the package turns on JAX's 64-bit mode.
 """
 
 import jax
+import numpyro  # noqa: F401  ArviZ 1.x registers it lazily, and a submodule would then load twice
 
 from . import kernels, selection
 from .distributions import DPP, GDPP, KDPP, SeqDPP, SeqGDPP

@@ -81,6 +81,11 @@ jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
+def test_arviz_may_be_imported_first():
+    code = "import arviz, dppdist, numpyro; numpyro.factor('a', 0.0)"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize("layer", LAYERS[:-1])
 def test_imports_point_one_way(layer):
     above = set(LAYERS[LAYERS.index(layer) + 1 :])

@@ -28,6 +28,13 @@ def diagonal_of(matrices: Array) -> Array:
     return lax.slice_in_dim(matrices.reshape(*matrices.shape[:-2], n * n), 0, None, n + 1, axis=-1)
 
 
+def first_max(values: Array) -> Array:
+    """``argmax`` over the first axis, or 0 if there is a NaN. XLA's own takes ten times as long."""
+    count = len(values)
+    places = lax.broadcasted_iota(jnp.int32, values.shape, 0)
+    return jnp.where(values < values.max(0), count - 1, places).min(0)
+
+
 def insert(items: Array, item: Array) -> Array:
     """Add an item to an ascending vector, whose last entry drops out."""
     return jnp.maximum(jnp.pad(items[:-1], (1, 0)), jnp.minimum(items, item.astype(items.dtype)))

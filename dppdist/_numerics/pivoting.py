@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from .arrays import first_max
 from .rank import singular_below
 
 
@@ -40,7 +41,7 @@ def pivoted_cholesky(
     width: int,
     eps: float,
     tol: ArrayLike = 0.0,
-    choose: Callable[[Pivoted], Array] = lambda state: jnp.argmax(state.residual),
+    choose: Callable[[Pivoted], Array] = lambda state: first_max(state.residual),
     proceed: Callable[[Pivoted], ArrayLike] = lambda state: True,
 ) -> Pivoted:
     """Take pivots until the trace left is at most ``tol``, or ``proceed`` says no. No derivatives.

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._numerics.arrays import diagonal_of
+from .._numerics.arrays import diagonal_of, first_max
 from .._numerics.batching import Position, member, pick
 from .._numerics.derivatives import attach, safe_sqrt
 from .._numerics.determinants import invert, pad_with_identity
@@ -22,7 +22,7 @@ def _eliminate(corner: Array, border: Array, diagonal: Array, eps: float) -> tup
         jnp.concatenate([diagonal_of(corner), diagonal]),
         width,
         eps,
-        choose=lambda state: jnp.argmax(state.residual[:width]),
+        choose=lambda state: first_max(state.residual[:width]),
         proceed=lambda state: (state.residual[:width] > 0).any(),
     )
     taken = done.pivots[:, None] == jnp.arange(width)

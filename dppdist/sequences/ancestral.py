@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics.arrays import first_max
 from .._numerics.batching import bounded_map
 from .._numerics.tracing import compiled
 from .factors import Conditionals
@@ -30,7 +31,7 @@ def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[
     )
     if key is None:
         scores = options.scores(chances)
-        mask, found = options.mask(jnp.argmax(scores)), scores.max() > -jnp.inf
+        mask, found = options.mask(first_max(scores)), scores.max() > -jnp.inf
     else:
         size_key, key = jax.random.split(key)
         kernel, size = jnp.divmod(jax.random.categorical(size_key, chances.ravel()), width + 1)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._numerics.arrays import first_max
 from .._numerics.batching import bounded_map
 from .._numerics.tracing import compiled, is_concrete
 from .ancestral import walk
@@ -36,7 +37,7 @@ def _by_enumeration(model: Model, cells: Array, totals: Array | None) -> Array:
         cell, total = row
         logs = masks_log_probs(model, jnp.full(len(masks), cell), masks, model.segments.widths)
         return masks[
-            jnp.argmax(logs if total is None else jnp.where(masks.sum(1) == total, logs, -jnp.inf))
+            first_max(logs if total is None else jnp.where(masks.sum(1) == total, logs, -jnp.inf))
         ]
 
     return lax.map(best, (cells, totals))
@@ -85,7 +86,7 @@ def _candidates(model: Model, top: int, row: tuple[Array, ...]) -> Array:
     picks = []
     for wanted in (*near, *[jnp.clip(size, 1, top)] * _RUNNERS_UP):
         own = jnp.where(options.sizes == wanted, scores, -jnp.inf)
-        picks.append(jnp.argmax(own))  # the empty set, if none is left
+        picks.append(first_max(own))  # the empty set, if none is left
         scores = jnp.where(jnp.arange(len(scores)) == picks[-1], -jnp.inf, scores)
     return options.mask(jnp.stack(picks))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
+from .._numerics.arrays import first_max
 from .model import Course
 
 IMPOSSIBLE = -1e12  # for a decoder, so that it finds a path with the fewest impossible steps
@@ -37,8 +38,8 @@ def find_path(
 
     def pick(scores: Array, key: Array | None) -> tuple[Array, Array]:
         if key is None:
-            return scores.max(0), scores.argmax(0)
-        return logsumexp(scores, axis=0), jax.random.categorical(key, scores, axis=0)
+            return scores.max(0), first_max(scores)
+        return logsumexp(scores, axis=0), first_max(scores + jax.random.gumbel(key, scores.shape))
 
     def forward(scores: Array, turn: tuple) -> tuple[Array, Array]:
         logs, reach, sizes, course, lowest, moves, key = turn
