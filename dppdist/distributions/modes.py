@@ -65,9 +65,8 @@ def _jobs(d: "GDPP", given: Any, table: tuple[int, ...]) -> tuple[Any, Any]:
     shape = np.broadcast_shapes(cells.shape, () if given is None else given.shape[:-1])
     cells = xp.broadcast_to(cells, shape).ravel()
     if given is not None:
-        given = xp.broadcast_to(given, (*shape, given.shape[-1])).reshape(
-            len(cells), given.shape[-1]
-        )
+        width = given.shape[-1]
+        given = xp.broadcast_to(given, (*shape, width)).reshape(len(cells), width)
     jobs, rows = (xp.maximum(cells, 0), given), np.arange(len(cells))
     if xp is np:
         first, rows = distinct_rows(np.column_stack(jax.tree.leaves(jobs)))

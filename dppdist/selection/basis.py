@@ -14,6 +14,8 @@ from .._numerics.rank import negativity_allowed, singular_below
 from .pool import Pool
 
 MARGIN = 2.0  # on the rank rule, so that log_prob agrees although it rounds differently
+_MANY_ENTRIES = 1 << 15
+_ROWS_AT_ONCE = 8
 
 
 class Basis(NamedTuple):
@@ -53,19 +55,44 @@ def is_regular(pool: Pool, trace: Array, size: Array, margin: Array | float = MA
     return trace * margin * singular_below(pool.eps, size) < 1
 
 
-def screened(pool: Pool, basis: Basis) -> Basis:
-    """With a residual of zero for every item that the rank rule keeps from joining."""
-    regular = is_regular(
-        pool, Candidate.at(pool, basis, jnp.arange(len(pool))).trace, basis.size + 1
-    )
-    return basis._replace(residual=jnp.where(regular, basis.residual, 0.0))
+def screened(pool: Pool, basis: Basis) -> Array:
+    """The residual, with zero for every item that the rank rule keeps from joining."""
+    traces = Candidate.at(pool, basis, jnp.arange(len(pool))).trace
+    return jnp.where(is_regular(pool, traces, basis.size + 1), basis.residual, 0.0)
+
+
+def _projections(basis: Basis, coordinates: Array) -> Array:
+    """coordinates @ rows, without reading the rows past the size, which must be zero."""
+    width = len(coordinates)
+    if basis.rows.size < _MANY_ENTRIES or width < 4 * _ROWS_AT_ONCE:
+        return coordinates @ basis.rows
+    padded = jnp.pad(coordinates, (0, _ROWS_AT_ONCE))
+
+    def add(index: Array, total: Array) -> Array:
+        for row in range(_ROWS_AT_ONCE):
+            slot = index * _ROWS_AT_ONCE + row
+            total += padded[slot] * lax.dynamic_index_in_dim(basis.rows, slot, keepdims=False)
+        return total
+
+    return lax.fori_loop(0, -(-basis.size // _ROWS_AT_ONCE), add, jnp.zeros_like(basis.residual))
+
+
+def _plus_outer(rows: Array, direction: Array, row: Array) -> Array:
+    """As a loop, since XLA would compute ``row`` anew for each of the rows."""
+
+    def add(slot: Array, rows: Array) -> Array:
+        changed = lax.dynamic_index_in_dim(rows, slot, keepdims=False) + direction[slot] * row
+        return lax.dynamic_update_index_in_dim(rows, changed, slot, 0)
+
+    return lax.fori_loop(0, len(rows), add, rows)
 
 
 def joined(pool: Pool, basis: Basis, new: Candidate, slot: Array, *, in_order: bool) -> Basis:
     """With an item in an empty slot. ``in_order`` says that none has ever left: a Cholesky step."""
     place, valid = new.place, basis.valid
     cut = singular_below(pool.eps, basis.size + 2) * pool.diagonal
-    schur = pool.column(place) - new.coordinates @ basis.rows
+    explained = _projections(basis, new.coordinates) if in_order else new.coordinates @ basis.rows
+    schur = pool.column(place) - explained
     row, residual, raw = schur_update(schur, basis.residual, place, cut)
     here = jnp.arange(len(basis.duals)) == slot
     dual = jnp.where(here, jnp.sqrt(pool.diagonal[place]), -new.coefficients)
@@ -77,8 +104,8 @@ def joined(pool: Pool, basis: Basis, new: Candidate, slot: Array, *, in_order: b
         rows = lax.dynamic_update_index_in_dim(basis.rows, row, slot, 0)
         duals = lax.dynamic_update_index_in_dim(basis.duals, dual, slot, 0)
     else:
-        direction = basis.duals[:, slot, None]
-        rows, duals = basis.rows + direction * row, basis.duals + direction * (dual - here)
+        rows = _plus_outer(basis.rows, basis.duals[:, slot], row)
+        duals = basis.duals + jnp.outer(basis.duals[:, slot], dual - here)
     return Basis(rows, duals, residual, basis.size + 1, new.trace, valid)
 
 

@@ -147,14 +147,14 @@ def over_all(pool: Pool, goal: Goal, length: int, window: int | None = None) -> 
     With a ``window``, a gain is conditioned on that many of the latest picks alone.
     """
 
-    def screen(search: Search) -> Search:
-        basis = screened(pool, search.basis)
-        return search._replace(
-            basis=basis._replace(residual=basis.residual.at[search.next.place].set(0))
-        )
-
     def resume(search: Search) -> Search:
-        search = lax.cond(search.path.verdict == Verdict.BLOCKED, screen, lambda x: x, search)
+        basis = search.basis
+        residual = lax.cond(
+            search.path.verdict == Verdict.BLOCKED,
+            lambda: screened(pool, basis).at[search.next.place].set(0.0),
+            lambda: basis.residual,
+        )
+        search = search._replace(basis=basis._replace(residual=residual))
         return grow(pool, goal, jnp.float64(-1), search, sliding=window is not None)
 
     search = start(pool, goal, window or length, length)

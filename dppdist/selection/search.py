@@ -41,13 +41,13 @@ def _is_symmetric(pool: Pool, items: Array) -> Array:
 
 
 def _at_width(pool: Pool, goal: Goal, plan: Plan, width: int) -> Outcome:
-    length = shortlist.length_for(pool, width) if plan.window is None else None
+    length = shortlist.length_for(pool, width, plan.window)
     plain = functools.partial(over_all, pool, goal, width, plan.window)
     if length is None:
         path, trace = plain()
     else:
-        quick, quick_trace, settled = shortlist.from_shortlists(pool, goal, width, length)
-        path, trace = lax.cond(settled, lambda: (quick, quick_trace), plain)
+        *quick, settled = shortlist.from_shortlists(pool, goal, width, plan.window, length)
+        path, trace = lax.cond(settled, lambda: tuple(quick), plain)
     if plan.swaps:
         path = lax.cond(path.verdict == Verdict.DONE, refined, lambda *x: x[-1], pool, goal, path)
     valid = jnp.isfinite(pool.diagonal @ pool.weights) & ~jnp.isnan(goal.log_weights).any()
