@@ -51,11 +51,13 @@ def against_submodlib(name: str, points: np.ndarray, k: int, target: float) -> I
         rounds=3,
         seconds=0.1,
     )
-    for source, ours, peer in (("matrix", *timings[:2]), ("points", *timings[2:])):
-        # The peer works in single precision, and may break a near tie the other way.
-        check_agreement(*(matrix[side.result].min(0).sum() for side in (ours, peer)), 1e-3)
-        row = compare(f"{name}, {source}, N = {len(points):,}, k = {k}", ours, peer, target)
-        yield {key: value for key, value in row.items() if "compile" not in key}  # neither does
+    jobs = (("matrix", timings[0], timings[1], target), ("points", timings[2], timings[3], 2.0))
+    for source, ours, peer, wanted in jobs:
+        own, other = (matrix[side.result].min(0).sum() for side in (ours, peer))
+        check_agreement(own, other, 1e-3)  # the peer's single precision may turn a near tie
+        row = compare(f"{name}, {source}, N = {len(points):,}, k = {k}", ours, peer, wanted)
+        del row["compile_s"], row["peer_compile_s"]  # neither side compiles
+        yield {**row, "cost_ratio": own / other}
 
 
 def large(name: str) -> Row:

@@ -67,7 +67,7 @@ class Cells:
         return np.add.reduceat(values, self.starts) / self.counts
 
     def _to_centres(self, sites: np.ndarray) -> np.ndarray:
-        return distances(self.points[sites], self.centres, self.centre_norms) * (1 - _SLACK)
+        return distances(self.points[sites], self.centres, self.centre_norms, 1 - _SLACK)
 
     def screens(self, nearest: np.ndarray | None) -> list[Test]:
         """A bound from one distance a cell, and one from all that matter, in single precision."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .facility_costs import BLOCK_BYTES
+
 _CLOSE = 1e-3  # a squared distance below this share of the squared norm has lost three digits
 
 
@@ -9,14 +11,21 @@ def squared_norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
-def distances(x: np.ndarray, y: np.ndarray, y_norms: np.ndarray) -> np.ndarray:
-    """The distances (len(x), len(y)), to about 13 digits. ``y_norms`` are squared."""
+def distances(x: np.ndarray, y: np.ndarray, y_norms: np.ndarray, unit: float = 1.0) -> np.ndarray:
+    """All distances from x to y, times ``unit``, to about 13 digits. ``y_norms`` are squared."""
     from scipy.spatial.distance import cdist
 
-    squares = (-2 * x) @ y.T
-    squares += y_norms
-    squares += squared_norms(x)[:, None]
-    close = (squares.min(0) < _CLOSE * y_norms).nonzero()[0]
-    if len(close):
-        squares[:, close] = cdist(x, y[close], "sqeuclidean")
-    return np.sqrt(squares, out=squares)
+    result = (-2 * x) @ y.T  # in one call, since BLAS's threads wait for one another at each
+    x_norms, limits = squared_norms(x)[:, None], _CLOSE * y_norms
+    step = BLOCK_BYTES // (8 * len(y)) + 1
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        squares = result[rows]
+        squares += y_norms
+        squares += x_norms[rows]
+        close = (squares.min(0) < limits).nonzero()[0]
+        if len(close):
+            squares[:, close] = cdist(x[rows], y[close], "sqeuclidean")
+        np.sqrt(squares, out=squares)
+        squares *= unit
+    return result

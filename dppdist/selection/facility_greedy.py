@@ -8,37 +8,42 @@ import numpy as np
 
 from .facility_costs import Costs, Test
 
-_FIRST_BATCH = 32
+_FIRST_BATCH = 48
 
 
-def _sweep(bounds: np.ndarray, queue: np.ndarray, test: Test, floor: float, size: int) -> int:
-    """Tighten bounds down the sorted queue, until the rest cannot win. Returns how many."""
-    negated, done, stop = -bounds[queue], 0, len(queue)
-    while done < stop:
-        batch = queue[done : min(done + size, stop)]
-        bounds[batch] = tighter = np.minimum(bounds[batch], test(batch))
-        floor = max(floor, tighter.max())
-        done, size, stop = done + len(batch), 4 * size, int(negated.searchsorted(-floor))
-    return done
+def _sweep(
+    bounds: np.ndarray, queue: np.ndarray, test: Test, floor: float, size: int
+) -> np.ndarray:
+    """Test sites from the end of a rising queue, until the rest cannot win. Returns the tested."""
+    stale, stop = bounds[queue], len(queue)
+    hopeless = min(int(stale.searchsorted(floor, "right")), stop - 1)
+    while stop > hopeless:
+        start = max(stop - size, hopeless)
+        batch = queue[start:stop]
+        bounds[batch] = tighter = np.minimum(stale[start:stop], test(batch))
+        hopeless = max(hopeless, int(stale.searchsorted(tighter[tighter.argmax()], "right")))
+        stop, size = start, 4 * size
+    return queue[stop:]
 
 
 def best_site(bounds: np.ndarray, tests: list[Test], least: float = -np.inf) -> int | None:
     """The first site with the highest score, if that is above ``least``. Tightens ``bounds``."""
     passed = np.zeros(len(bounds), np.int8)  # how many of the tests each site has had
-    sizes = [_FIRST_BATCH] + [1] * (len(tests) - 1)
-    tested = np.zeros(0, int)
-    while bounds[top := bounds.argmax()] > least:
-        level = passed[top]
+    passed[_sweep(bounds, bounds.argsort(), tests[0], least, _FIRST_BATCH)] = 1
+    sizes, reached = [_FIRST_BATCH] + [1] * (len(tests) - 1), 1
+    while bounds[top := int(bounds.argmax())] > least:
+        level = int(passed[top])
         if level == len(tests):
-            return int(top)
-        floor = bounds[tested[passed[tested] > level]].max(initial=least)
+            return top
+        floor = np.inf if level == reached else max(bounds[passed > level].max(), least)
+        if bounds[top] <= floor:  # it has no rival at this level yet, or ties with the best
+            bounds[top] = min(bounds[top], tests[level](np.array([top]))[0])
+            passed[top], reached = level + 1, max(reached, level + 1)
+            continue
         queue = ((passed == level) & (bounds > floor)).nonzero()[0]
-        queue = queue[np.argsort(-bounds[queue])] if len(queue) else np.array([top])
-        queue = queue[: _sweep(bounds, queue, tests[level], floor, sizes[level])]
-        passed[queue] += 1
         sizes[level] *= 4  # a loose screen would otherwise hand on a few sites at a time
-        if level == 0:
-            tested = np.concatenate([tested, queue])
+        queue = queue[bounds[queue].argsort()]
+        passed[_sweep(bounds, queue, tests[level], floor, sizes[level])] += 1
     return None
 
 

@@ -47,7 +47,7 @@ def as_costs(dissimilarity: Any, points: Any, *, search: bool) -> Costs:
     if points is not None:
         costs = Points(_as_points(points))
         is_stored = search and costs.num_sites <= _MAX_STORED_POINTS
-        return Matrix(costs.to_dense(), search) if is_stored else costs
+        return Matrix(costs.block(np.arange(costs.num_sites)), search) if is_stored else costs
     matrix = _as_host_array(dissimilarity, "dissimilarity")
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError(

@@ -32,8 +32,8 @@ class _Coarse:
 
     def screen(self, nearest: np.ndarray) -> Test:
         within = np.minimum(nearest, self.top)
-        # Rounded up by more than any entry was: the cast to integers raises negative ones.
-        ceiling = np.ceil(within * (_LEVELS / self.top) + (0.01 + self.signed)).astype(np.int16)
+        # Raised by more than any entry was. The cast to integers rounds towards zero.
+        ceiling = (within * (_LEVELS / self.top) + (1.01 + self.signed)).astype(np.int16)
         wide = np.int32 if len(nearest) < 2**16 else np.int64
         total, beyond = ceiling.sum(dtype=np.int64), (nearest - within).sum()
 

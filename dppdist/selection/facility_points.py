@@ -26,15 +26,7 @@ class Points(Costs):
 
     def block(self, sites: np.ndarray, items: np.ndarray | None = None) -> np.ndarray:
         columns = slice(None) if items is None else items
-        block = distances(self.points[sites], self.points[columns], self.norms[columns])
-        block *= self.unit
-        return block
-
-    def to_dense(self) -> np.ndarray:
-        matrix = np.empty((self.num_sites, self.num_items))
-        for part in pieces(np.arange(self.num_sites), max(self.block_rows, 64)):
-            matrix[part] = self.block(part)
-        return matrix
+        return distances(self.points[sites], self.points[columns], self.norms[columns], self.unit)
 
     def repeats(self) -> np.ndarray:
         direction = np.random.default_rng(0).normal(size=self.points.shape[1])

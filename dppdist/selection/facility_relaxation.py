@@ -15,8 +15,7 @@ import numpy as np
 
 from .facility_costs import Costs, scores
 
-MAX_ENTRIES = 1_000_000
-
+_MAX_ITEMS, _MAX_PAIRS = 5000, 1_000_000
 TOLERANCE = 1e-7  # that of HiGHS, for costs of about one an item
 
 
@@ -27,10 +26,11 @@ class Relaxation(NamedTuple):
 
 
 def require_relaxation_fits(num_sites: int, num_items: int) -> None:
-    if num_sites * num_items > MAX_ENTRIES:
+    if num_items > _MAX_ITEMS or num_sites * num_items > _MAX_PAIRS:
         raise ValueError(
-            f"The relaxation takes at most {MAX_ENTRIES:,} pairs of a site and an item, but there "
-            f"are {num_sites:,} x {num_items:,}. Use method='swap', or a sample of the items."
+            f"The relaxation takes at most {_MAX_ITEMS:,} items and {_MAX_PAIRS:,} pairs of a site "
+            f"and an item, but there are {num_sites:,} x {num_items:,}. Use method='swap', or a "
+            "sample of the items."
         )
 
 
@@ -56,6 +56,7 @@ class _Program(NamedTuple):
             A_eq=None if size is None else count,
             b_eq=size,
             bounds=[(0 if new else 1, 1) for new in self.is_new] + [(0, None)] * num_items,
+            method="highs-ipm",  # up to four times as fast as the simplex method here
             options={"presolve": False},
         )
         if not result.success:
