@@ -11,9 +11,12 @@ from typing import Any
 
 import arviz as az
 import jax
+import numpy as np
 import pandas as pd
 from dppdist.models import spatial
+from scipy import special, stats
 
+from dppdist import DPP, GDPP
 from dppdist.diagnostics import check_l_function
 
 from .data import data_file
@@ -42,6 +45,34 @@ def _fit(name: str, points: pd.DataFrame, window: Any, grid: spatial.Grid, seed:
     }
 
 
+def _cut_windows(trials: int = 200, count: float = 60.0) -> Row:
+    """Coverage on windows cut from a pattern four times as large, whose edges are not joined.
+
+    The repulsion comes from its prior. The posteriors come from quadrature, which is faster.
+    """
+    rng, top = np.random.default_rng(0), spatial.process.MAX_REPULSION
+    large, grid = spatial.Grid((0, 2, 0, 2), 128), spatial.Grid((0, 1, 0, 1), 64)
+    truths = rng.uniform(0, top, trials)
+    source = GDPP(spatial.kernel(large, 4 * count, truths), np.ones(400))
+    counts, edges = count * np.exp(np.linspace(-0.7, 0.7, 29)), np.linspace(0, top, 25)
+    repulsions = (edges[1:] + edges[:-1]) / 2
+    laws = DPP(spatial.kernel(grid, counts[:, None], repulsions)).indexed(100)
+    log_prior = stats.norm.logpdf(np.log(counts[:, None]), *spatial.process.LOG_COUNT_PRIOR)
+    levels, errors = [], []
+    for truth, mask in zip(truths, np.asarray(source.sample(jax.random.key(0))), strict=True):
+        points = large.decode(mask, rng)
+        kept = np.flatnonzero(grid.encode(points[(points < 1).all(1)]))
+        logs = np.asarray(laws.log_prob(np.pad(kept, (0, 100 - len(kept)), constant_values=-1)))
+        weights = special.softmax(logs + log_prior).sum(0)
+        levels.append(np.interp(truth, edges, np.append(0, weights.cumsum())))
+        errors.append(weights @ repulsions - truth)
+    return {
+        "pattern": f"{trials} cut windows",
+        "coverage_90": float(np.mean(np.abs(np.array(levels) - 0.5) < 0.45)),
+        "bias": float(np.mean(errors)),
+    }
+
+
 def run() -> Iterator[Row]:
     windows = pd.read_csv(data_file("spatial/windows.csv", __doc__), index_col="name")
     for name in (*REGULAR, *CLUSTERED, *NEAR_POISSON):
@@ -57,6 +88,7 @@ def run() -> Iterator[Row]:
             _, doubled = _fit(name, points, window, finer, seed=1)
             shifts = (abs(doubled[v] - row[v]) / row[f"{v}_sd"] for v in REPORTED)
             yield doubled | {"shift_in_sd": max(shifts)}
+    yield _cut_windows()
 
 
 def headline(rows: list[Row]) -> dict[str, float]:

@@ -40,7 +40,7 @@ def main() -> None:
 
     # A saved fit holds the points and the grid, so it can be checked on another day.
     save_fit(fit, "trees.nc")
-    figure = spatial.plot_check(load_fit("trees.nc"), figure=Figure(figsize=(9, 5)))
+    figure = spatial.plot_check(load_fit("trees.nc"), 99, figure=Figure(figsize=(9, 5)))
     figure.savefig("trees.png", dpi=90)
     print("Saved the fit in trees.nc, and simulated maps and envelopes in trees.png")
 

@@ -170,7 +170,8 @@ def _sample(
 ) -> Any:
     """Sample statistics, site values and log-likelihoods, each with axes for chain and draw."""
     first, last = chains.num_warmup, chains.num_warmup + num_samples
-    stopped, lock, results = threading.Event(), threading.Lock(), []
+    stopped, lock = threading.Event(), threading.Lock()
+    results: list[Arrays] = []
 
     def store(chain: int, done: int, block: Any) -> None:
         low, high = max(done, first), min(done + _BLOCK, last)
@@ -219,7 +220,7 @@ def _dataset(
         variables[name] = axes, array
         for axis, length in zip(axes, array.shape, strict=True):
             # Through pandas, because NumPy would turn 7 into "7" beside a string.
-            labels[axis] = pd.Index(list(coords.get(axis, range(length))), tupleize_cols=False)
+            labels[axis] = pd.Index(coords.get(axis, range(length)), tupleize_cols=False)
             if len(labels[axis]) != length:
                 raise ValueError(
                     f"coords[{axis!r}] has {len(labels[axis])} names, but that axis of {name!r} "

@@ -20,8 +20,8 @@ _JSON_KEY = "dppdist_json"
 _ARVIZ_GROUPS = {"posterior", "posterior_predictive", "prior", "prior_predictive", "observed_data"}
 
 
-def to_arviz(groups: Mapping[str, "xr.Dataset"], attrs: Mapping[str, Any] | None = None) -> Any:
-    """ArviZ's container for these groups: InferenceData on ArviZ 0.23, a DataTree on 1.x.
+def to_arviz(groups: Mapping[str, Any], attrs: Mapping[Any, Any] | None = None) -> Any:
+    """ArviZ's container for these xarray Datasets: InferenceData on 0.23, a DataTree on 1.x.
 
     >>> import xarray as xr
     >>> fit = to_arviz({"posterior": xr.Dataset({"a": (("chain", "draw"), [[1.0, 3.0]])})})
@@ -59,7 +59,7 @@ def groups_of(fit: Any) -> dict[str, "xr.Dataset"]:
     return {name[1:]: fit[name].to_dataset() for name in fit.groups if name != "/"}
 
 
-def _check_format(attrs: Mapping[str, Any], subject: str) -> None:
+def _check_format(attrs: Mapping[Any, Any], subject: str) -> None:
     if attrs.get(_FORMAT_KEY, FORMAT) > FORMAT:
         raise ValueError(
             f"{subject} has format {attrs[_FORMAT_KEY]}, and this dppdist reads up to format "
@@ -75,10 +75,6 @@ def _to_json(label: Any) -> Any:
 
 def _from_json(label: Any) -> Any:
     return tuple(map(_from_json, label)) if isinstance(label, list) else label
-
-
-def _relabelled(variable: "xr.Variable", labels: list[Any], attrs: dict[str, Any]) -> tuple:
-    return variable.dims, np.fromiter(labels, object, len(labels)).reshape(variable.shape), attrs
 
 
 def _storable(group: "xr.Dataset") -> "xr.Dataset":
@@ -99,8 +95,8 @@ def _restored(group: "xr.Dataset") -> "xr.Dataset":
     for name, variable in list(group.variables.items()):
         attrs = dict(variable.attrs)
         if attrs.pop(_JSON_KEY, 0):
-            labels = [_from_json(json.loads(label)) for label in variable.values.flat]
-            group[name] = _relabelled(variable, labels, attrs)
+            labels = (_from_json(json.loads(label)) for label in variable.values.flat)
+            group[name] = variable.dims, np.fromiter(labels, object).reshape(variable.shape), attrs
     return group
 
 

@@ -65,15 +65,15 @@ def plot_pattern(
     figure.set_layout_engine("constrained")
 
     width, height = np.ptp(bounds, axis=1)
-    above, below = figure.add_gridspec(2, 1, height_ratios=(2, 3))
+    layout = figure.add_gridspec(2, 1, height_ratios=(2, 3))
     rows = 2 if width > 3 * height else 1
-    for i, place in enumerate(above.subgridspec(rows, _MAPS // rows)):
-        if i == 0:
-            _map(figure.add_subplot(place), points, bounds, "observed", OBSERVED)
-        elif i <= len(patterns):
-            _map(figure.add_subplot(place), patterns[i - 1], bounds, "simulated", MODEL)
+    places = layout[0].subgridspec(rows, _MAPS // rows)
+    _map(figure.add_subplot(places[0]), points, bounds, "observed", OBSERVED)
+    for i, pattern in enumerate(patterns[: _MAPS - 1], 1):
+        _map(figure.add_subplot(places[i]), pattern, bounds, "simulated", MODEL)
 
-    left, right = (figure.add_subplot(place) for place in below.subgridspec(1, 2))
+    places = layout[1].subgridspec(1, 2)
+    left, right = figure.add_subplot(places[0]), figure.add_subplot(places[1])
     discs = np.pi * nearest.table.index.to_numpy() ** 2 * len(points) / (width * height)
     _curve(left, nearest, -np.expm1(-discs), "share with a neighbour within r, G(r)")
     _curve(right, pairs, np.zeros(len(pairs.table)), "L(r) − r")

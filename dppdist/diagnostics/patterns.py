@@ -49,7 +49,7 @@ def _coordinates(points: Any) -> tuple[np.ndarray, float]:
     if values.shape[1:] != (2,) and values.shape != (0,):
         raise ValueError(f"{advice}, but has the shape {values.shape}.")
     eps = np.finfo(given.dtype if given.dtype.kind == "f" else float).eps
-    return np.array(values.filled(np.nan)).reshape(-1, 2), float(eps)
+    return np.array(np.ma.filled(values, np.nan)).reshape(-1, 2), float(eps)
 
 
 def read_pattern(points: Any, window: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

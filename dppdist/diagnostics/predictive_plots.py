@@ -133,8 +133,9 @@ def plot_sizes(
     ax.plot(places, table["predicted"], "_", color=MODEL)
     _mark(ax, table, places, table["observed"], 4.5)
     names = [str(a) if a == b else f"{a}–{b}" for a, b in table["up_to"].items()]
-    crowded = sum(map(len, names)) > 30
-    ax.set_xticks(places, names, **({"rotation": 90, "fontsize": 8} if crowded else {}))
+    ax.set_xticks(places, names)
+    if sum(map(len, names)) > 30:
+        ax.tick_params("x", labelrotation=90, labelsize=8)
     if _spans_decades(table["observed"].to_numpy()):
         ax.set_yscale("symlog", linthresh=1, linscale=0.4)
         top = table[["observed", "high"]].to_numpy().max()

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from .inference import unpack
-from .process import LOG_COUNT_PRIOR, MAX_REPULSION
+from .process import LOG_COUNT_PRIOR
 
 _CORE = 0.75  # the mass of the Gaussian that is kept, so that its tails cannot outweigh the draws
 _MIN_DRAWS = 100
@@ -33,13 +33,14 @@ def log_bayes_factor(fit: Any) -> float:
 
     Above 3 is clear repulsion; a Poisson pattern gets there with a chance below exp(-3) = 5%.
     Below 0 favours none. A clustered pattern also gives that, since a DPP cannot attract.
+    The example is under `fit`.
     """
     points, grid, posterior = unpack(fit)
-    count, repulsion = (posterior[name].to_numpy().ravel() for name in ("count", "repulsion"))
+    count, probit = (posterior[name].to_numpy().ravel() for name in ("count", "probit"))
     if len(count) < _MIN_DRAWS:
         raise ValueError(f"This needs {_MIN_DRAWS} draws, and the fit has {len(count)}.")
     # NUTS recorded the joint density in these coordinates.
-    unconstrained = np.column_stack([np.log(count), special.logit(repulsion / MAX_REPULSION)])
+    unconstrained = np.column_stack([np.log(count), probit])
     log_joint = fit.sample_stats["lp"].to_numpy().ravel()
     poisson = _log_poisson_evidence(len(points), grid.num_cells)
     return _log_evidence(unconstrained, log_joint) - poisson

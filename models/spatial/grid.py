@@ -84,18 +84,17 @@ class Grid:
             )
         return counts.astype(np.int32)
 
-    def decode(self, cells: ArrayLike, rng: np.random.Generator) -> np.ndarray:
-        """A uniform point in each of the numbered cells; -1 is skipped.
-
-        For a mask, pass ``np.flatnonzero(mask)``.
-        """
-        numbered = np.asarray(cells)
-        places = np.column_stack(np.unravel_index(numbered[numbered >= 0], self.shape))
+    def decode(self, mask: ArrayLike, rng: np.random.Generator) -> np.ndarray:
+        """Coordinates of shape (n, 2): a uniform point in each cell of ``mask`` that is 1."""
+        cells = np.asarray(mask)
+        if cells.shape != (self.num_cells,) or not ((cells == 0) | (cells == 1)).all():
+            raise ValueError(f"mask must be a zero or a one for each of {self.num_cells} cells.")
+        places = np.argwhere(cells.reshape(self.shape))
         return self.corner + (places + rng.random(places.shape)) * self.cell_sides
 
 
 def _separating(points: np.ndarray, window: ArrayLike, least: int) -> Grid:
-    """Every size is tried, since its lines may pass between a pair that a finer grid's miss."""
+    """Every size is tried, since a line may fall between a close pair even on a coarse grid."""
     distinct = len(np.unique(points, axis=0)) == len(points)
     for cells in range(least, MAX_CELLS + 1) if distinct else ():
         grid = Grid(window, cells)

@@ -55,10 +55,11 @@ def fit(
     :param cells: as for `Grid`. By default `choose_grid` decides.
     :param options: for `run_nuts`, such as ``key`` and ``num_samples``.
 
-    >>> points = np.random.default_rng(0).random((20, 2))
-    >>> result = fit(points, ((0, 1), (0, 1)), cells=32, num_warmup=100, num_samples=100)
-    >>> 15 < float(result.posterior["intensity"].mean()) < 25
-    True
+    >>> from dppdist.models import spatial
+    >>> planted = np.mgrid[1:10:2, 1:10:2].reshape(2, -1).T
+    >>> result = spatial.fit(planted, ((0, 10), (0, 10)), cells=32, num_samples=100)
+    >>> spatial.log_bayes_factor(result) > 3, len(spatial.simulate(result, 5))
+    (True, 5)
     """
     import xarray as xr
 
@@ -66,7 +67,7 @@ def fit(
     if not 2 <= len(coordinates) <= MAX_POINTS:
         raise ValueError(
             f"The model takes from 2 to {MAX_POINTS:,} points, and there are {len(coordinates):,}. "
-            "Its cost grows as their cube, so fit a large pattern in a smaller window."
+            "Choose a window that holds so many. The cost grows as the cube of their number."
         )
     grid = choose_grid(coordinates, bounds) if cells is None else Grid(bounds, cells)
     pattern = grid.encode(coordinates)
@@ -99,10 +100,13 @@ def unpack(fit: Any) -> tuple[np.ndarray, Grid, "xr.Dataset"]:
     return data["points"].to_numpy(), grid, groups["posterior"]
 
 
-def simulate(fit: Any, num_patterns: int = 199, *, key: Array | int | None = None) -> list[Any]:
+def simulate(
+    fit: Any, num_patterns: int = 199, *, key: Array | int | None = None
+) -> list[np.ndarray]:
     """Exact posterior predictive patterns, as coordinates of shape (n, 2), each with its own n.
 
-    Each has its own draw of the parameters, and each point is uniform within its cell.
+    Each has its own draw of the parameters, and each point is uniform within its cell. The
+    example is under `fit`.
     """
     _, grid, posterior = unpack(fit)
     key = as_key(key)
@@ -117,7 +121,8 @@ def simulate(fit: Any, num_patterns: int = 199, *, key: Array | int | None = Non
     largest = stats.poisson.isf(1e-12, intensity.max() * grid.area)
     sizes = np.ones(16 * int(largest // 16 + 1))  # rounded up, so that calls share a compilation
     cells = GDPP(kernel(grid, count, repulsion), sizes).indexed().sample(key)
-    return [grid.decode(row, rng) for row in np.asarray(cells)]
+    masks = (np.bincount(row[row >= 0], minlength=grid.num_cells) for row in np.asarray(cells))
+    return [grid.decode(mask, rng) for mask in masks]
 
 
 def plot_check(

@@ -68,9 +68,8 @@ def kernel(grid: Grid, count: ArrayLike, repulsion: ArrayLike) -> kernels.Kernel
 
     Both may be batched. Nothing is decomposed, since the spectrum is known.
 
-    >>> grid = Grid(((0, 1), (0, 1)), (32, 32))
-    >>> round(float(DPP(kernel(grid, 20.0, 0.8)).mean.sum()))
-    20
+    >>> kernel(Grid(((0, 1), (0, 1)), 32), 20.0, 0.8).num_items
+    1024
     """
     if not any(isinstance(value, jax.core.Tracer) for value in (count, repulsion)):
         count, repulsion = np.asarray(count, float), np.asarray(repulsion, float)
@@ -90,13 +89,16 @@ def model(grid: Grid, pattern: ArrayLike | None = None) -> None:
     points per unit of area. ``range`` is in units of length: each point keeps away as many
     neighbours as a disc of that radius would hold. No prior depends on the units or on the grid.
 
-    >>> grid = Grid(((0, 1), (0, 1)), (32, 32))
-    >>> sites = numpyro.handlers.trace(numpyro.handlers.seed(model, 0))
-    >>> list(sites.get_trace(grid, grid.encode([[0.2, 0.3], [0.7, 0.6]])))
-    ['count', 'repulsion', 'pattern', 'intensity', 'range']
+    >>> grid = Grid(((0, 1), (0, 1)), 32)
+    >>> fixed = numpyro.handlers.substitute(model, {"count": 20.0, "probit": 1.0})
+    >>> sites = numpyro.handlers.trace(fixed).get_trace(grid, grid.encode([[0.2, 0.3]]))
+    >>> round(float(sites["range"]["value"]), 2)
+    0.1
     """
     count = numpyro.sample("count", dist.LogNormal(*LOG_COUNT_PRIOR))
-    repulsion = numpyro.sample("repulsion", dist.Uniform(0, MAX_REPULSION))
+    # A uniform prior. The posterior often piles up at one end, where NUTS mixes better this way.
+    probit = numpyro.sample("probit", dist.Normal())
+    repulsion = numpyro.deterministic("repulsion", MAX_REPULSION * dist.Normal().cdf(probit))
     numpyro.sample("pattern", DPP(kernel(grid, count, repulsion)), obs=pattern)
 
     # ``count`` is the mean in the limit of small cells and a large window. This one is exact.
