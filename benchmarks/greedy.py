@@ -14,7 +14,7 @@ from .timing import Row, compare, measure
 RIDGE = 1e-6
 
 
-def numpy_greedy(column: Callable[[Any], np.ndarray], diagonal: np.ndarray, k: int) -> list[int]:
+def numpy_greedy(column: Callable[[Any], np.ndarray], diagonal: np.ndarray, k: int) -> list[Any]:
     """Algorithm 1 of Chen, Zhang and Zhou (2018)."""
     gains, rows, picks = diagonal.copy(), np.empty((k, len(diagonal))), [diagonal.argmax()]
     for t in range(k - 1):
@@ -26,7 +26,7 @@ def numpy_greedy(column: Callable[[Any], np.ndarray], diagonal: np.ndarray, k: i
     return picks
 
 
-def numpy_feed(factor: np.ndarray, k: int, window: int) -> list[int]:
+def numpy_feed(factor: np.ndarray, k: int, window: int) -> list[Any]:
     """Their Algorithm 2: Givens rotations take the oldest pick out of the factorization."""
     gains = np.einsum("nd,nd->n", factor, factor) + RIDGE
     rows, picks = np.zeros((window + 1, len(factor))), [gains.argmax()]
@@ -62,7 +62,7 @@ def qualities(scores: Any, diversity: float) -> Any:
     return standard.__array_namespace__().exp((1 - diversity) * standard)
 
 
-def check_picks(ours: Any, peer: list[int], num_items: int) -> None:
+def check_picks(ours: Any, peer: list[Any], num_items: int) -> None:
     expected = np.isin(np.arange(num_items), peer) if len(ours) == num_items else peer
     np.testing.assert_array_equal(ours, expected)
 
@@ -134,7 +134,7 @@ def for_users(users: int, n: int, d: int, k: int) -> Row:
     def rank(embeddings: Any, q: Any) -> Any:
         return KDPP(kernels.LowRank(embeddings).with_quality(q), k).indexed().greedy_map()
 
-    def by_numpy(q: np.ndarray) -> list[int]:
+    def by_numpy(q: np.ndarray) -> list[Any]:
         return numpy_greedy(lambda j: embeddings @ (q[j] * embeddings[j]) * q, q**2, k)
 
     jitted, arrays = jax.jit(jax.vmap(rank, (None, 0))), jax.device_put((embeddings, q))

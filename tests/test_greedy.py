@@ -117,6 +117,14 @@ def test_a_size_above_the_rank_is_refused(rank, scale):
             KDPP(scale * factor @ factor.T, 4).greedy_map()
 
 
+def test_a_refusal_names_the_size_of_the_row_that_failed():
+    matrices = np.stack([np.eye(3), np.diag([1, 0, 0])])
+    with pytest.raises(ValueError, match=r"k = 3 .* rank is 1"):
+        KDPP(matrices, [2, 3]).greedy_map()
+    with pytest.raises(ValueError, match=r"k = 12 .* too near"):
+        GDPP.from_size_marginal(np.ones((N, N)), np.eye(N + 1)[N]).greedy_map()
+
+
 def test_near_the_rank_a_result_has_a_finite_log_prob():
     points, outcomes = np.random.default_rng(0).uniform(size=N), set()
     for lengthscale in np.geomspace(3, 1000, 25):
@@ -217,6 +225,13 @@ def test_a_window_ranks_more_items_than_the_embeddings_have_dimensions():
         assert picks_of(d, window=4) == greedy(factor, 120, [5, 9], window=4, ridge=1e-6)
 
 
+def test_sums_that_xla_hands_to_a_library_still_compile():
+    factor = embedded(0, 100, 4096)
+    assert picks_of(KDPP(kernels.LowRank(factor), 2)) == greedy(factor, 2)
+    factor = factor[:, :80]
+    assert picks_of(KDPP(kernels.LowRank(factor), 80), window=64) == greedy(factor, 80, window=64)
+
+
 def test_a_window_follows_the_rank_and_the_size():
     factor = embedded(0, N, 20)
     assert picks_of(KDPP(factor @ factor.T, 4), window=3) == greedy(factor, 4)
@@ -250,6 +265,9 @@ def test_batches_groups_and_stock():
     expected = np.where(np.arange(4) < sizes[..., None], rows, -1)
     assert_array_equal(d.indexed().greedy_map(), expected)
     assert_array_equal(d.greedy_map(), (expected[..., None] == np.arange(N)).any(-2))
+    masks = modes.greedy_items(d, None, swaps=False, window=None, masks=True)
+    assert_array_equal(masks, d.greedy_map())
+    assert d[:0].greedy_map().shape == (0, 2, N)
     group = np.array([2, 0, 2, 1, 1])
     assert_array_equal(d[group].indexed().greedy_map(), expected[group])
     traced = jax.jit(lambda group: d[group].indexed().greedy_map())(np.array([*group, 3]))

@@ -16,8 +16,8 @@ from .._numerics.wide import Wide
 from ..kernels import checks
 from ..kernels.structure import Structure
 from ..selection.greedy import Verdict
-from ..selection.search import FAILED, Outcome, Plan, greedy_map
-from .supports import namespace
+from ..selection.search import Outcome, Plan, greedy_map
+from .supports import FAILED, View, as_values, namespace
 
 if TYPE_CHECKING:
     from .gdpp import GDPP
@@ -27,34 +27,37 @@ _RUNGS = (32, 128, 512, 2048, 8192)
 _TRACED_RUNGS = (64, 512)  # fewer, since each is compiled
 
 
-@compiled
-def _search(
-    law: tuple[Structure, Wide],
-    jobs: tuple[Array, Array | None] | None,
-    rows: Array | None,
-    *,
-    table: tuple[int, ...],
-    plan: Plan,
-) -> Outcome:
-    """The outcome for each of the ``rows``, which index the jobs. A job is a cell of the table of
-    parameters and its given items. Without jobs, the table has one cell."""
+Law = tuple[Structure, Wide]
+Jobs = tuple[Any, Any]  # cells of the table of parameters, and the given items of each or None
 
+
+def _outcomes(
+    law: Law, jobs: Jobs | None, rows: Any, table: tuple[int, ...], plan: Plan
+) -> Outcome:
     # Vectorized, every member would take each branch, and as many steps as the slowest.
     @sequential_vmap
-    def solve(law: tuple[Structure, Wide], job: tuple[Any, Array | None]) -> Outcome:
+    def solve(law: Law, job: Jobs) -> Outcome:
         kernel, weights = member(law, position(job[0], table))
-        return greedy_map(kernel, weights.log(), job[1], plan)
+        items, report = greedy_map(kernel, weights.log(), job[1], plan)
+        return Outcome(jnp.where(report[0] == Verdict.DONE, items, FAILED), report)
 
-    law = lax.stop_gradient(law)
     if jobs is None:
         return jax.tree.map(lambda x: x.reshape(table + x.shape), solve(law, (0, None)))
-    assert rows is not None
     items, report = lax.map(lambda job: solve(law, job), jobs)
     return Outcome(jnp.where(rows[..., None] < 0, FAILED, items[rows]), report[rows])
 
 
-def _jobs(d: "GDPP", given: Any, table: tuple[int, ...]) -> tuple[Any, Any]:
-    """The distinct searches, and for each row of the result its search, or -1 for a bad index."""
+@compiled
+def _search(
+    law: Law, jobs: Jobs | None, rows: Any, *, table: tuple[int, ...], plan: Plan, masks: bool
+) -> tuple[Array, Array]:
+    """The value and the report for each of the ``rows``, which index the jobs."""
+    items, report = _outcomes(lax.stop_gradient(law), jobs, rows, table, plan)
+    return as_values(items, View(law[0].num_items, masks=True)) if masks else items, report
+
+
+def _jobs(d: "GDPP", given: Any, table: tuple[int, ...]) -> tuple[Jobs | None, Any]:
+    """The distinct searches, and each row's search or -1 for a bad index. None for a lone row."""
     count = math.prod(table)
     if given is None and d._rows.cells is None and count == 1:
         return None, None
@@ -66,7 +69,7 @@ def _jobs(d: "GDPP", given: Any, table: tuple[int, ...]) -> tuple[Any, Any]:
     cells = xp.broadcast_to(cells, shape).ravel()
     if given is not None:
         width = given.shape[-1]
-        given = xp.broadcast_to(given, (*shape, width)).reshape(len(cells), width)
+        given = xp.broadcast_to(xp.asarray(given, int), (*shape, width)).reshape(len(cells), width)
     jobs, rows = (xp.maximum(cells, 0), given), np.arange(len(cells))
     if xp is np:
         first, rows = distinct_rows(np.column_stack(jax.tree.leaves(jobs)))
@@ -83,25 +86,35 @@ def _plan(d: "GDPP", swaps: bool, window: int | None, concrete: bool) -> Plan:
                 "swaps and window cannot be used together: swaps improve a set, and a window "
                 "ranks a feed. Pass one of them."
             )
-    if window is not None and window < largest - 1:
-        _require_room(window, num_items)
+        window = window if window < largest - 1 else None  # else no pick would ever leave it
+    if (window or d._min_size) * num_items > MAX_ENTRIES:
+        raise _no_room(window or d._min_size, num_items)
+    if window:
         return Plan((largest,), window, False)
-    _require_room(d._min_size, num_items)
     top = min(largest, max(MAX_ENTRIES // num_items, 1))
     rungs = _RUNGS if concrete else _TRACED_RUNGS
     return Plan((*(rung for rung in rungs if d._min_size <= rung < top / 2), top), None, swaps)
 
 
-def _require_room(width: int, num_items: int) -> None:
-    if width * num_items > MAX_ENTRIES:
-        raise ValueError(
-            f"greedy_map would hold {width:,} picks against {num_items:,} items, and the limit is "
-            f"{MAX_ENTRIES:,} for the product. Use a smaller size or max_size, a short window, or "
-            "fewer candidates through kernel.restrict."
-        )
+def _no_room(width: int, num_items: int) -> ValueError:
+    return ValueError(
+        f"greedy_map would hold {width:,} picks against {num_items:,} items, and the limit is "
+        f"{MAX_ENTRIES:,} for the product. Use a smaller size or max_size, a short window, or "
+        "fewer candidates through kernel.restrict."
+    )
 
 
-def _refusal(d: "GDPP", verdict: int, count: int) -> ValueError:
+def _refusal(d: "GDPP", reports: np.ndarray) -> ValueError:
+    """For the row that fared worst."""
+    row = np.unravel_index(reports[..., 0].argmax(), reports.shape[:-1])
+    verdict, count, _ = reports[row]
+
+    def larger_sizes(weights: Wide) -> np.ndarray:
+        with eagerly():
+            used = np.asarray(d._spread(weights.mantissa, 1)) > 0
+        sizes = np.flatnonzero(np.broadcast_to(used, reports.shape[:-1] + used.shape[-1:])[row])
+        return sizes[sizes > count]
+
     if verdict == Verdict.INVALID:
         return ValueError(
             "The kernel has entries that are NaN or infinite, or is not symmetric, or is "
@@ -112,14 +125,14 @@ def _refusal(d: "GDPP", verdict: int, count: int) -> ValueError:
             f"The included items cannot occur together: after {count} of them, the next is not "
             "available or depends on those. Include fewer, or use kernel.with_ridge(eps)."
         )
-    weighted = np.asarray(d._weights.mantissa).reshape(-1, d.max_size + 1) > 0
-    larger = np.flatnonzero(weighted.any(0)[count + 1 :]) + count + 1
-    if len(larger) == 0:
-        return ValueError(
-            f"No set of at least {count} items has a size that is possible. Include fewer items, "
-            "give weight to a larger size, or use kernel.with_ridge(eps)."
-        )
-    return _rank_refusal(int(larger[0]), f"the kernel's numerical rank is {count}")
+    for size in larger_sizes(d._unnormalized()):
+        return _rank_refusal(size, f"the kernel's numerical rank is {count}")
+    for size in larger_sizes(d._weights):  # from_size_marginal has lost them to rounding
+        return _rank_refusal(size, "that is too near the kernel's numerical rank, or above it")
+    return ValueError(
+        f"No set of at least {count} items has a size that is possible. Include fewer items, "
+        "give weight to a larger size, or use kernel.with_ridge(eps)."
+    )
 
 
 def _rank_refusal(size: int, cause: str) -> ValueError:
@@ -130,39 +143,41 @@ def _rank_refusal(size: int, cause: str) -> ValueError:
     )
 
 
-def _require_normalizer(d: "GDPP", items: Array) -> None:
+def _require_normalizer(d: "GDPP", values: Array, masks: bool) -> None:
     """Just below the rank, ``log_prob`` loses the normalizer before it loses the best sets."""
     if d._ground._affordable:
         with eagerly():
-            lost = np.asarray(d.indexed(items.shape[-1]).log_prob(items)) == -np.inf
+            lost = np.isinf(np.asarray((d if masks else d.indexed()).log_prob(values)))
         if lost.any():
-            size = int((np.asarray(items)[lost] >= 0).sum(-1).max())
+            size = int((np.asarray(values)[lost] >= int(masks)).sum(-1).max())
             raise _rank_refusal(size, "that is too near the kernel's numerical rank")
 
 
-def greedy_items(d: "GDPP", given: Array | None, *, swaps: bool, window: int | None) -> Array:
+def greedy_items(
+    d: "GDPP", given: Array | None, *, swaps: bool, window: int | None, masks: bool = False
+) -> Array:
     """int32 items of shape (*batch_shape, W) in the order of picking, padded with -1.
 
     The ``given`` items (..., w), padded with -1, come first and stay. A search that fails raises,
-    or under tracing fills its row with -2.
+    or under tracing fills its row with -2. Asking for ``masks`` here saves a second dispatch.
     """
     law, table = (d._ground, d._unnormalized()), d._table_shape
-    if given is not None:
-        given = namespace(given).asarray(given, int)
     jobs, rows = _jobs(d, given, table)
     concrete = is_concrete(law, jobs, rows)
     plan = _plan(d, bool(swaps), window, concrete)
+    if rows is not None and rows.size == 0:
+        return jnp.zeros((*rows.shape, d.event_shape[0] if masks else 1), jnp.int32)
     if not concrete:
-        return _search(law, jobs, rows, table=table, plan=plan).items
+        return _search(law, jobs, rows, table=table, plan=plan, masks=masks)[0]
     for width in plan.widths:
-        items, report = _search(law, jobs, rows, table=table, plan=plan._replace(widths=(width,)))
-        verdicts, counts, doubtful = np.asarray(report).reshape(-1, 3).T.tolist()
-        worst = max(verdicts, default=Verdict.DONE)
+        step = Plan((width,), plan.window, plan.swaps)
+        values, report = _search(law, jobs, rows, table=table, plan=step, masks=masks)
+        verdicts, _, doubtful = np.asarray(report).reshape(-1, 3).T.tolist()
+        worst = max(verdicts)
         if worst > Verdict.FULL:
-            raise _refusal(d, worst, counts[verdicts.index(worst)])
+            raise _refusal(d, np.asarray(report))
         if worst == Verdict.DONE:
             if any(doubtful) and given is None and plan.window is None:
-                _require_normalizer(d, items)
-            return items
-    _require_room(width + 1, d.event_shape[0])
-    raise AssertionError("A search with room for max_size cannot be full.")
+                _require_normalizer(d, values, masks)
+            return values
+    raise _no_room(width + 1, d.event_shape[0])

@@ -120,6 +120,6 @@ def vacated(basis: Basis, slot: Array, filled: Array) -> Basis:
     row, size = direction @ basis.rows, basis.size - filled
     duals = basis.duals - direction[:, None] * (direction @ basis.duals)
     duals = jnp.where(here, direction[:, None], duals)
-    trace = jnp.vdot(duals, duals) - (len(duals) - size)
+    trace = jnp.sum(duals**2) - (len(duals) - size)
     rows = basis.rows - direction[:, None] * row
     return Basis(rows, duals, basis.residual + row**2, size, trace, basis.valid)

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from .._numerics.native import as_one_kernel
 from .basis import MARGIN, Basis, Candidate, is_regular, joined, screened, vacated
-from .pool import Pool, largest, tied_with
+from .pool import LIBRARY_SUM, Pool, largest, tied_with
 
 
 class Verdict(IntEnum):
@@ -32,7 +32,7 @@ class Goal(NamedTuple):
     log_weights: Array  # log π(0), ..., log π(K)
     given: Array | None  # the first picks, then at least one -1
 
-    def forced(self, count: Array) -> Array:
+    def forced(self, count: Array | int) -> Array:
         """The item that must follow ``count`` picks, or -1."""
         if self.given is None:
             return jnp.int64(-1)
@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 
 class Path(NamedTuple):
     items: Array  # the picks in order, then -1
-    count: Array
+    taken: Array  # the number of picks
     log_det: Array
     size: Array  # of the best prefix so far
     score: Array  # its log π(|S|) det L_S
@@ -58,8 +58,8 @@ class Path(NamedTuple):
         return Path(items, zero, jnp.float64(0), zero, score, jnp.int64(Verdict.GO))
 
     def extended(self, goal: Goal, item: Array, gain: Array) -> "Path":
-        items = lax.dynamic_update_index_in_dim(self.items, item.astype(jnp.int32), self.count, 0)
-        count, log_det = self.count + 1, self.log_det + jnp.log(gain)
+        items = lax.dynamic_update_index_in_dim(self.items, item.astype(jnp.int32), self.taken, 0)
+        count, log_det = self.taken + 1, self.log_det + jnp.log(gain)
         score = goal.log_weight(count) + log_det
         better = (score > self.score) & (goal.forced(count) == -1)
         size, score = jnp.where(better, count, self.size), jnp.where(better, score, self.score)
@@ -67,7 +67,7 @@ class Path(NamedTuple):
 
     def could_improve(self, goal: Goal, gain: Array) -> Array:
         """Whether a longer prefix would win if every further pick gained as much as this."""
-        steps = jnp.arange(len(goal.log_weights), dtype=float) - self.count
+        steps = jnp.arange(len(goal.log_weights), dtype=float) - self.taken
         bounds = goal.log_weights + self.log_det + steps * jnp.log(gain)
         return ((steps > 0) & (bounds > self.score)).any()
 
@@ -82,7 +82,7 @@ class Search(NamedTuple):
 def _proposed(pool: Pool, goal: Goal, outside: Array, search: Search) -> Search:
     """With the next pick, and a verdict on it. No item outside the pool gains above ``outside``."""
     basis, path, weights, _ = search
-    gains, given = weights * basis.residual, goal.forced(path.count)
+    gains, given = weights * basis.residual, goal.forced(path.taken)
     forced, top = given != -1, largest(gains)
     wanted = jnp.where(forced, pool.items == given, gains >= tied_with(top))
     place = pool.first(wanted)
@@ -90,14 +90,14 @@ def _proposed(pool: Pool, goal: Goal, outside: Array, search: Search) -> Search:
     regular = is_regular(pool, candidate.trace, basis.size + 1, jnp.where(forced, 1.0, MARGIN))
     regular &= gains[place] > 0
     ended = jnp.where(path.score > -jnp.inf, Verdict.DONE, Verdict.SHORT)
-    cases = [
+    cases: list[tuple[Array, Array | Verdict]] = [
         (~basis.valid, Verdict.INVALID),
         (forced & ~(regular & (pool.items[place] == given)), Verdict.GIVEN),
-        (forced & (path.count >= len(goal.log_weights) - 1), Verdict.SHORT),
+        (forced & (path.taken >= len(goal.log_weights) - 1), Verdict.SHORT),
         (~forced & ~path.could_improve(goal, jnp.maximum(top, outside)), ended),
         (~forced & (tied_with(top) <= outside), Verdict.DRY),
         (~regular, Verdict.BLOCKED),
-        (path.count >= len(path.items), Verdict.FULL),
+        (path.taken >= len(path.items), Verdict.FULL),
     ]
     verdict = jnp.int64(Verdict.GO)
     for holds, value in reversed(cases):
@@ -107,11 +107,11 @@ def _proposed(pool: Pool, goal: Goal, outside: Array, search: Search) -> Search:
 
 def _picked(pool: Pool, goal: Goal, search: Search, sliding: bool) -> Search:
     basis, path, weights, new = search
-    slot, place = path.count, new.place
+    slot, place = path.taken, new.place
     gain = weights[place] * basis.residual[place]
     if sliding:
         slot %= len(basis.rows)
-        basis = vacated(basis, slot, path.count >= len(basis.rows))
+        basis = vacated(basis, slot, path.taken >= len(basis.rows))
         new = Candidate.at(pool, basis, place)
         weights = jnp.where(jnp.arange(len(pool)) == place, 0.0, weights)
     basis = joined(pool, basis, new, slot, in_order=not sliding)
@@ -129,7 +129,7 @@ def _grow(pool: Pool, goal: Goal, outside: Array, search: Search, sliding: bool)
 def grow(pool: Pool, goal: Goal, outside: Array, search: Search, sliding: bool = False) -> Search:
     """Pick for as long as the verdict allows. At the start, the pool must hold the best item."""
     loop = functools.partial(_grow, sliding=sliding)
-    if not pool.is_native:
+    if not pool.is_native or (sliding and search.basis.duals.size >= LIBRARY_SUM):
         return loop(pool, goal, outside, search)
     entries = search.basis.rows.size + (0 if pool.factor is None else pool.factor.size)
     return as_one_kernel(loop, entries, pool, goal, outside, search)

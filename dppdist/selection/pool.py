@@ -9,12 +9,12 @@ from .._numerics.native import as_one_kernel
 from ..kernels.algebra import Scaled, WithQuality
 from ..kernels.structure import Structure
 
-_LIBRARY_SUM = 4096  # from this many terms on, XLA hands a sum of floats to a library
+LIBRARY_SUM = 4096  # from this many terms on, XLA hands a sum of floats to a library
 _TIE = 1e-12  # gains this close are equal, so that rounding and the kernel's scale decide nothing
 
 
 def _squared_norms(factor: Array) -> Array:
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or factor.shape[1] >= LIBRARY_SUM:
         return jnp.sum(factor**2, axis=1)
     # XLA would share one large sum among threads, which take longer to wake than this to run.
     return as_one_kernel(lambda rows: lax.map(lambda row: row @ row, rows), factor.shape[1], factor)
@@ -56,13 +56,15 @@ class Pool(eqx.Module):
     def is_native(self) -> bool:
         """Whether `column` is sure to call no library, so that it can be part of one kernel."""
         if self.kernel is None:
-            return True
-        return self.trusted and len(self) * self.kernel._item_cost < _LIBRARY_SUM
+            return self.factor is not None and self.factor.shape[1] < LIBRARY_SUM
+        return self.trusted and len(self) * self.kernel._item_cost < LIBRARY_SUM
 
     def take(self, places: Array) -> "Pool":
         parts = self.items, self.weights, self.diagonal, self.factor
-        taken = jax.tree.map(lambda part: part.at[places].get(mode="promise_in_bounds"), parts)
-        return Pool(*taken, self.kernel, self.eps, self.trusted)
+        items, weights, diagonal, factor = jax.tree.map(
+            lambda part: part.at[places].get(mode="promise_in_bounds"), parts
+        )
+        return Pool(items, weights, diagonal, factor, self.kernel, self.eps, self.trusted)
 
     def column(self, place: Array) -> Array:
         """The entries of K between one place and all."""

@@ -13,8 +13,6 @@ from .greedy import Goal, Verdict, over_all
 from .pool import Pool
 from .swaps import refined
 
-FAILED = -2
-
 
 class Plan(NamedTuple):
     widths: tuple[int, ...]  # the room for picks: each is tried if the one before is too small
@@ -23,7 +21,7 @@ class Plan(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    items: Array  # in the order of picking, then -1; all FAILED unless the verdict is DONE
+    items: Array  # in the order of picking, then -1
     report: Array  # the verdict, the number of picks, and whether the normalizer may be lost
 
 
@@ -55,9 +53,9 @@ def _at_width(pool: Pool, goal: Goal, plan: Plan, width: int) -> Outcome:
     verdict = jnp.where(valid, path.verdict, Verdict.INVALID)
     items = jnp.where(jnp.arange(width) < path.size, path.items, -1)
     items = jnp.pad(items, (0, plan.widths[-1] - width), constant_values=-1)
-    doubt = trace * (10 * len(pool) * EPS + path.count * pool.eps)  # a generous guess
-    report = jnp.stack([verdict, path.count, doubt > max_doubt(pool.eps)])
-    return Outcome(jnp.where(verdict == Verdict.DONE, items, FAILED), report)
+    doubt = trace * (10 * len(pool) * EPS + path.taken * pool.eps)  # a generous guess
+    report = jnp.stack([verdict, path.taken, doubt > max_doubt(pool.eps)])
+    return Outcome(items, report)
 
 
 def greedy_map(kernel: Structure, log_weights: Array, given: Array | None, plan: Plan) -> Outcome:

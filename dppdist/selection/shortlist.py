@@ -73,7 +73,7 @@ def _explained(factor: Array, directions: Array, first: Array, end: Array) -> Ar
 
 def _tightened(pool: Pool, factor: Array, directions: Array, state: _Round) -> _Round:
     """With exact bounds on all items that could be among the best of the next shortlist."""
-    search, count = state.search, state.search.path.count
+    search, count = state.search, state.search.path.taken
     level = jnp.mean(search.weights * search.basis.residual)
     stale = pool.weights * state.bounds >= level
 
@@ -110,9 +110,8 @@ def _refreshed(pool: Pool, factor: Array, goal: Goal, state: _Round) -> _Round:
     short, rows = pool.take(places), directions @ factor[places].T
     residual = jnp.where(bounds[places] > 0, short.diagonal - jnp.sum(rows**2, axis=0), 0.0)
     basis = basis._replace(rows=rows, residual=jnp.maximum(residual, 0.0))
-    return state._replace(
-        search=grow(short, goal, outside, Search(basis, path, short.weights, last))
-    )
+    search = grow(short, goal, outside, Search(basis, path, short.weights, last))
+    return state._replace(search=search)
 
 
 def _renewed(pool: Pool, goal: Goal, search: Search) -> Search:
