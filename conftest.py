@@ -16,7 +16,7 @@ QUICK = "XLA_FLAGS" not in os.environ
 
 # Unoptimized code compiles in half the time and runs 3 to 7 times slower, which these files, with
 # their long loops, cannot afford.
-OPTIMIZED_FILES = {"test_chains.py", "test_sampling_core.py"}
+OPTIMIZED_FILES = {"test_sequence_samplers.py", "test_chains.py", "test_sampling_core.py"}
 
 # By version of jax, because XLA aborts on a flag that it has dropped.
 ONE_MODULE = "--xla_cpu_parallel_codegen_split_count=1"

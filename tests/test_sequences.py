@@ -7,22 +7,25 @@ import numpyro
 import pytest
 from cases import gram
 from numpyro.infer.util import log_density
-from reference import all_masks, as_masks, check_fit, differences
+from reference import all_masks, differences
+from sequence_cases import (
+    FULL,
+    KEY,
+    LENGTHS,
+    MASKS,
+    MATRICES,
+    OTHER,
+    SHIFT,
+    THIN,
+    TWINS,
+    N,
+    exact,
+    mixture,
+    plain,
+)
 from sequence_reference import chance, classic, sequence_law, stepper
 
 from dppdist import DPP, GDPP, SeqDPP, SeqGDPP, kernels, mcmc
-from dppdist.diagnostics import mixing_report
-
-KEY, LENGTHS, N = jax.random.key(0), (3, 1, 3), 7
-MASKS, RNG = all_masks(N), np.random.default_rng(0)
-FULL, OTHER = gram(RNG, N), gram(RNG, N)
-FACTOR = RNG.normal(size=(N, 2))
-THIN = FACTOR @ FACTOR.T  # a choice lowers the rank of the next segment
-COPIES = [0, 1, 0, 1, 2, 3, 2]
-TWINS = FULL[np.ix_(COPIES, COPIES)]  # within a segment, and across two
-GRADED = FULL * np.outer(*2 * [[30, 1e-2, 1e-3, 1, 1e-3, 20, 1e-2]])  # too hard for traces
-MATRICES = np.stack([FULL, THIN, TWINS, GRADED])
-SHIFT = np.array([0.4, -0.3, 0.1])
 
 
 def check_law(logs, probs):
@@ -43,29 +46,10 @@ def test_seqgdpp_equals_enumeration_at_any_scale(scale):
     check_law(d.log_prob(MASKS[:, None]), probs)
 
 
-def mixture():
-    d = SeqGDPP([FULL, kernels.LowRank(FACTOR)], LENGTHS, 3, 0.3, weights=[0.3, 0.7])
-    return d, sequence_law([FULL, THIN], LENGTHS, 3, 0.3, weights=[0.3, 0.7])
-
-
-def exact():
-    d = SeqGDPP(FULL, LENGTHS, 3, 0.5, size_shift=SHIFT, exact_total=True)
-    return d, sequence_law(FULL, LENGTHS, 3, 0.5, SHIFT, exact=True)
-
-
-def plain():
-    return SeqDPP(TWINS, LENGTHS), sequence_law(TWINS, LENGTHS)
-
-
 @pytest.mark.parametrize("case", [mixture, exact, plain])
-def test_both_samplers_fit(case):
+def test_variants_equal_enumeration(case):
     d, probs = case()
     check_law(d.log_prob(MASKS), probs)
-    check_fit(d.sample(KEY, (60_000,)), probs)
-    # All chains start from the least likely sequence, so only their moves can give the law.
-    start = MASKS[np.where(probs > 0, probs, 1).argmin()]
-    draws = d.sample_mcmc(KEY, 30, num_chains=2000, num_warmup=60, thinning=4, init=start)
-    check_fit(draws.reshape(-1, N), probs)
 
 
 def test_one_segment_is_a_dpp_or_a_gdpp():
@@ -131,40 +115,23 @@ def test_second_derivatives_at_ties():
     np.testing.assert_allclose(jax.jit(jax.hessian(log_prob))(0.0), expected[0, 0], rtol=1e-5)
 
 
-def test_long_and_short_segments_together():
-    lengths, rng = (200, 3, 4), np.random.default_rng(1)
-    points = rng.uniform(size=(207, 2))
-    matrix = np.exp(-np.sum((points[:, None] - points) ** 2, axis=-1) / 2 / 0.25**2)
-    d = SeqGDPP(kernels.RBF(points, 0.25), lengths, 15, size_shift=[5.0, -1, -1])
-    draws = np.asarray(d.sample(KEY, (40,)))
-
-    prior = np.exp(-((np.arange(201) - 10.0) ** 2))
-    first = GDPP.from_size_marginal(matrix[:200, :200], prior[:30])
-    law = stepper(matrix, lengths, 15, 1.0, [5.0, -1, -1])[1]
-    given, second, third = (
-        tuple(np.flatnonzero(part) + start)
-        for part, start in zip(np.split(draws[0], [200, 203]), (0, 200, 203), strict=True)
-    )
-    later = law(1, given, len(given))[second] * law(2, second, len(given + second))[third]
-    np.testing.assert_allclose(d.log_prob(draws[0]), first.log_prob(draws[0, :200]) + np.log(later))
-
-    ours, exact = first.log_prob(draws[:, :200]), first.log_prob(first.sample(KEY, (40,)))
-    shuffled = first.log_prob(rng.permuted(draws[:, :200], axis=1))
-    margin = 4 * np.sqrt(2 * exact.var() / 40)
-    assert abs(ours.mean() - exact.mean()) < margin < exact.mean() - shuffled.mean()
+def test_traced_values_of_any_size():
+    d = SeqGDPP(kernels.RBF(np.arange(600.0), 1.0), 10, 60, 0.2)
+    traced, few = jax.jit(d.log_prob), np.arange(600) % 7 == 0
+    for mask in few, few | (np.arange(600) < 9):
+        np.testing.assert_allclose(traced(mask), d.log_prob(mask))
 
 
-def test_index_vectors_and_the_report():
-    d, probs = exact()
-    view = d.indexed()
-    assert view.event_shape == (3,) and view.log_prob([0, 0, 4]) == -np.inf
-    np.testing.assert_allclose(np.exp(view.log_prob([6, 0, 3])), probs[0b1001001])
-    draws = view.sample_mcmc(KEY, 500)
-    assert (as_masks(draws, N).sum(-1) == 3).all() and mixing_report(view, draws).ok
-    wrong = RNG.choice(
-        len(MASKS), (4, 500), p=sequence_law(FULL, LENGTHS, 3, 0.5, 0.8 + SHIFT, True)
-    )
-    assert "marginals differ" in str(mixing_report(d, MASKS[wrong]))
+@pytest.mark.timeout(120)
+def test_vectorized_chains_on_a_long_sequence_do_not_deadlock():
+    points = np.random.default_rng(0).normal(size=(20_000, 2))
+    mask = np.arange(20_000) % 9 == 0
+
+    def log_prob(lengthscale):
+        return SeqGDPP(kernels.RBF(points, lengthscale), 10, 2000).log_prob(mask)
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(log_prob)))(np.array([0.5, 0.5001]))
+    np.testing.assert_allclose(slopes.mean(), np.diff(values) / 1e-4, rtol=1e-5)
 
 
 def test_a_smooth_kernel_does_not_make_the_likelihood_jump():

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .batching import WORKSPACE, bounded_map, over_batch, pick, position
+from .batching import WORKSPACE, map_chunks, over_batch, pick, position
 from .determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity
 from .primitives import dynamic_sum, floats
 from .rank import EPS, singular_below
@@ -86,20 +86,7 @@ def _in_steps(
     minors: Callable[..., Array], indices: Array, cells: Array | None, cost: int
 ) -> Array:
     """minors(indices, cells), in steps that fit the workspace. One set holds ``cost`` numbers."""
-    count = indices.shape[1]
-    steps = min(count, math.ceil(count * cost / WORKSPACE))
-    if steps == 1:
-        return minors(indices, cells)
-    split = functools.partial(_in_chunks, steps=steps)
-    chunks = (split(indices.T).swapaxes(1, 2), None if cells is None else split(cells))
-    return bounded_map(lambda chunk: minors(*chunk), chunks, WORKSPACE).ravel()[:count]
-
-
-def _in_chunks(rows: Array, steps: int) -> Array:
-    """(M, ...) as (steps, ceil(M / steps), ...), filled up with the last row."""
-    per_step = -(-len(rows) // steps)
-    padding = [(0, steps * per_step - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-    return jnp.pad(rows, padding, mode="edge").reshape(steps, per_step, *rows.shape[1:])
+    return map_chunks(lambda rows: minors(rows[0].T, rows[1]), (indices.T, cells), cost)
 
 
 class Plan(NamedTuple):

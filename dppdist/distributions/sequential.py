@@ -123,9 +123,12 @@ class Sequential(SubsetDistribution):
     def _ancestral(self, key: Array | None, shape: tuple[int, ...]) -> tuple[Any, Any]:
         if math.prod(shape) == 0:
             return np.zeros(shape + self.event_shape, bool), np.ones(shape, bool)
-        masks, whole = ancestral.walk(self._model, self._cells(shape)[0], key)
-        xp = namespace(masks)
-        masks, whole = xp.asarray(masks).reshape(*shape, -1), xp.asarray(whole).reshape(shape)
+        cells, sound = self._cells(shape)
+        walked = ancestral.walk(self._model, cells, key)
+        xp = namespace(walked)
+        masks, whole, safe = (xp.asarray(part).reshape(shape + part.shape[1:]) for part in walked)
+        if is_concrete(safe, sound) and (whole & safe & sound).all():
+            return masks, whole
         return self._checked(masks, whole, f"Cannot go on to the end of the sequence: {_NO_ROOM}.")
 
     def _draw(self, key: Array, sample_shape: tuple[int, ...], view: View) -> Array:

@@ -4,6 +4,8 @@ Newton's identities give the first few e_k from traces of powers, which cost one
 the whole stack. They subtract, so a matrix for which they lose digits goes by its spectrum.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +16,7 @@ from .._numerics.spectra import Need, Spectrum, matrix_spectrum
 from .decomposed import Decomposed
 from .dense import Entries
 from .normalizers import member_polynomials
+from .structure import Structure
 
 _MAX_BY_TRACES = 8
 _MAX_CANCELLATION = 1e5
@@ -28,7 +31,8 @@ def _by_traces(matrices: Array, top: int) -> tuple[Array, Array]:
         powers.append(powers[-1] @ powers[1])
     traces = [jnp.sum(powers[j // 2] * powers[j - j // 2], axis=(-2, -1)) for j in range(top + 1)]
     # Without its signs the same recurrence bounds the terms that cancel.
-    signed, plain = [jnp.ones(len(matrices))], [jnp.ones(len(matrices))]
+    signed: list[Any] = [jnp.ones(len(matrices))]
+    plain = signed.copy()
     for k in range(1, top + 1):
         signed.append(sum((-1) ** (j - 1) * signed[k - j] * traces[j] for j in range(1, k + 1)) / k)
         plain.append(sum(plain[k - j] * traces[j] for j in range(1, k + 1)) / k)
@@ -52,7 +56,7 @@ def _spectra(matrices: Array, hard: Array, eps: float, need: Need) -> Spectrum:
     )
 
 
-def usable_log_polynomials(kernel: Decomposed, top: int) -> Array:
+def usable_log_polynomials(kernel: Structure, top: int) -> Array:
     """log e_k of one member for k up to ``top``; NaN where it is zero or lost to rounding."""
     table = member_polynomials(kernel, Need(top, 0.0), 0, top)
     usable = table.doubt < max_doubt(kernel.eps) * table.mantissa

@@ -7,17 +7,33 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._numerics.arrays import first_max
+from .._numerics.arrays import diagonal_of, first_max
 from .._numerics.batching import bounded_map
+from .._numerics.rank import singular_below
 from .._numerics.tracing import compiled
 from .factors import Conditionals
 from .model import Model
-from .options import log_chances, options_of, size_logs_of, usable_reach
+from .options import Listed, log_chances, options_of, size_logs_of, usable_reach
 from .segments import MAX_ENUMERATED, constant
 
 
-def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[Array, Array]:
-    """A draw from P(x_t | past), or without a key its argmax; and whether there is one."""
+def _is_safe(model: Model, local: Conditionals, minors: Array, mask: Array) -> Array:
+    """Whether the choice is so far from singular that ``log_prob`` is sure to accept it.
+
+    With a unit diagonal, the least eigenvalue is at least the determinant over e.
+    """
+    diagonals, pivots = diagonal_of(local.blocks[:, 0]), local.pivots[:, 0]
+    given, own = jnp.split(diagonals, 2, axis=1)
+    share = minors * jnp.prod(
+        jnp.where(given > 0, pivots / given, 1.0) / jnp.where(mask, own, 1.0), 1
+    )
+    least = 1e4 * singular_below(model.eps, 2 * len(mask))
+    clear = (share > least) & (share < 2)
+    return clear.all() & (model.prior is not None or own.max() * least < 1)
+
+
+def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[Array, ...]:
+    """A draw from P(x_t | past), or without a key its argmax, with the flags of `walk`."""
     (cell, weights), (given, count), (items, course, key) = fixed, state, turn
     given, items = given[None, :width], items[None, :width]
     local = Conditionals.of(model, cell[None], given, items)
@@ -37,17 +53,21 @@ def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[
         kernel, size = jnp.divmod(jax.random.categorical(size_key, chances.ravel()), width + 1)
         mask = options.draw(key, kernel, size)
         found = jnp.isfinite(options.log_polynomials + chances)[kernel, size] & (mask.sum() == size)
-    return jnp.pad(mask, (0, model.segments.longest - width)), found
+    safe = isinstance(options, Listed) and _is_safe(model, local, options.minor(mask), mask)
+    return jnp.pad(mask, (0, model.segments.longest - width)), found, jnp.asarray(safe)
 
 
 @compiled
-def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, Array]:
-    """Masks (B, N), and whether each is whole. With a key they are draws, and else decoded."""
+def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, ...]:
+    """Masks (B, N): draws, or without a key the classic decoding.
+
+    With them come whether each is whole, and whether it is sure to have a finite ``log_prob``.
+    """
     model, segments = lax.stop_gradient(model), model.segments
     steps = [functools.partial(_step, width, model) for width in segments.widths]
     groups = constant(segments.group_of)
 
-    def sequence(row: tuple[Array, Array | None]) -> tuple[Array, Array]:
+    def sequence(row: tuple[Array, Array | None]) -> tuple[Array, ...]:
         cell, key = row
         own = (
             model.items(cell[None]),
@@ -58,12 +78,12 @@ def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, Array]:
         keys = None if key is None else jax.random.split(key, len(segments))
 
         def step(state: tuple[Array, Array], turn: tuple) -> tuple[tuple, tuple]:
-            mask, found = lax.switch(turn[0], steps, (cell, weights), state, turn[1:])
-            return (jnp.where(mask, turn[1], -1), state[1] + mask.sum()), (mask, found)
+            mask, *flags = lax.switch(turn[0], steps, (cell, weights), state, turn[1:])
+            return (jnp.where(mask, turn[1], -1), state[1] + mask.sum()), (mask, *flags)
 
         start = jnp.full_like(items[0], -1), jnp.zeros((), int)
-        masks, found = lax.scan(step, start, (groups, items, course, keys))[1]
-        return segments.flat(masks), found.all()
+        masks, found, safe = lax.scan(step, start, (groups, items, course, keys))[1]
+        return segments.flat(masks), found.all(), safe.all()
 
     rows = cells, None if key is None else jax.random.split(key, len(cells))
     if len(cells) == 1:

@@ -4,6 +4,9 @@ Small cases are solved exactly. Otherwise each round lists a few candidates for 
 current choice among them, and takes the best path through them. So no round makes things worse.
 """
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,7 +106,7 @@ def _pools(model: Model, cells: Array, chosen: Array, sizes: Array, tops: tuple[
             sizes[:, group].ravel(),
         )
         cost = model.cost(2 * width) + (len(model.kernels) << (min(width, MAX_ENUMERATED) + 3))
-        found = bounded_map(lambda row, top=top: _candidates(model, top, row), rows, cost)
+        found = bounded_map(functools.partial(_candidates, model, top), rows, cost)
         pools = pools.at[:, group, :, :width].set(found.reshape(len(cells), len(group), -1, width))
     # A choice is also what the next segment is given, so it must fit the room of that one's group.
     pools &= (pools.sum(-1) <= segments.room(tops)[:, None])[..., None]
@@ -141,7 +144,7 @@ def _by_rounds(
         gaining = (better > scores + _LEAST_GAIN * len(segments)).any()
         return rounds + 1, chosen, chosen.sum(-1), better, gaining
 
-    start = 0, segments.table(masks), sizes, jnp.full(len(cells), -jnp.inf), True
+    start: Any = 0, segments.table(masks), sizes, jnp.full(len(cells), -jnp.inf), True
     state = lax.while_loop(lambda state: state[-1] & (state[0] < _MAX_ROUNDS), improve, start)
     return segments.flat(state[1])
 

@@ -1,13 +1,18 @@
 """log P of whole sequences. Given the data, the segments are independent, so there is no loop."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .._numerics.tracing import compiled, is_concrete, round_up
 from .factors import log_factors
 from .model import Model, before
 from .segments import Segments
+
+_MIN_WORK = 5000  # below this, a second route is not worth its compilation
 
 
 def room_for(segments: Segments, sizes: np.ndarray) -> tuple[int, ...]:
@@ -36,10 +41,22 @@ def _log_probs(model: Model, cells: Array, masks: Array, *, tops: tuple[int, ...
     return masks_log_probs(model, cells, masks, tops)
 
 
+@compiled
+def _traced_log_probs(model: Model, cells: Array, masks: Array) -> Array:
+    """Most choices are far smaller than their segments, which is then known only at run time."""
+    segments = model.segments
+    narrow = tuple(min(width, max(4, width // 8)) for width in segments.widths)
+    wide = functools.partial(masks_log_probs, tops=segments.widths)
+    if 2 * max(narrow) > segments.longest or masks.size * segments.longest < _MIN_WORK:
+        return wide(model, cells, masks)
+    fits = jnp.all(segments.table(masks).sum(-1) <= segments.room(narrow))
+    usual = functools.partial(masks_log_probs, tops=narrow)
+    return lax.cond(fits, usual, jax.checkpoint(wide), model, cells, masks)
+
+
 def log_probs(model: Model, cells: Array, masks: Array) -> Array:
     """For boolean ``masks`` (B, N). Concrete ones show how large the choices are."""
-    segments = model.segments
-    tops = segments.widths
-    if is_concrete(masks):
-        tops = room_for(segments, segments.sizes(np.asarray(masks)))
+    if not is_concrete(masks):
+        return _traced_log_probs(model, cells, masks)
+    tops = room_for(model.segments, model.segments.sizes(np.asarray(masks)))
     return _log_probs(model, cells, masks, tops=tops)

@@ -78,6 +78,12 @@ class Listed(NamedTuple):
     def mask(self, index: Array) -> Array:
         return (index[..., None] >> np.arange(self.totals.shape[1] - 1)) % 2 == 1
 
+    def minor(self, mask: Array) -> Array:
+        """(M,): det Ω_x, which may be out of a float's range."""
+        size = mask.sum()
+        own = self.minors[:, mask @ (1 << np.arange(len(mask)))]
+        return own / self.totals[:, size] * jnp.exp(self.log_polynomials[:, size])
+
     def scores(self, log_chances: Array) -> Array:
         """Numbers that rise with the probability, given the log-chance of each kernel and size."""
         factors = jnp.where(

@@ -35,7 +35,7 @@ def _components(kernel: Any, count: int | None) -> list[Structure]:
     return [jax.tree.map(lambda x, i=i: part(x, i), whole) for i in range(whole.batch_shape[-1])]
 
 
-def _on_simplex(weights: Array) -> Array:
+def _on_simplex(weights: Any) -> Array:
     xp = np if is_concrete(weights) else jnp
     total = xp.asarray(weights).sum(-1, keepdims=True)
     if xp is np and not (total > 0).all():
@@ -112,7 +112,7 @@ def read_prior(model: Model, target: Any, alpha: Any, shift: Any, exact: bool) -
 
 def require_sound(model: Model) -> Array:
     """For each member, whether its blocks are valid kernels with no dead end, as concrete must."""
-    unweighted = np.ones((1,) * model.weights.ndim)
+    unweighted = on_device(np.ones((1,) * model.weights.ndim))
     sound = np.ones(unweighted.shape[:-1], bool)
     if not model.exact and all(kernel._trusted for kernel in model.kernels):
         return on_device(sound)
