@@ -113,7 +113,7 @@ class Cells:
         rows[:, :-2] = self.points[sites]
         ones, bounds = np.ones(self.counts.max(), np.float32), np.zeros(len(sites))
         zeros = np.zeros_like(ones)  # `maximum` is four times slower with a scalar
-        for cell in within.any(1).nonzero()[0]:
+        for cell in np.flatnonzero(within.any(1)):
             start, count = self.starts[cell], self.counts[cell]
             nearest = None if ceiling is None else ceiling[start : start + count]
             rows[:, -1] = to_centres[cell] ** 2
