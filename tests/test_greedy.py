@@ -29,7 +29,7 @@ def greedy(factor, k, given=(), window=None, ridge=0.0):
         solved = np.linalg.solve(held @ held.T + ridge * np.eye(len(held)), border)
         gains = (factor**2).sum(1) - (border * solved).sum(0)
         gains[picks] = -np.inf
-        picks.append(int(np.argmax(gains >= gains.max() * (1 - 1e-12))))
+        picks.append(int(np.argmax(gains >= gains.max() * (1 - 1e-14))))
     return picks
 
 

@@ -10,7 +10,7 @@ from ..kernels.algebra import Scaled, WithQuality
 from ..kernels.structure import Structure
 
 LIBRARY_SUM = 4096  # from this many terms on, XLA hands a sum of floats to a library
-_TIE = 1e-12  # gains this close are equal, so that rounding and the kernel's scale decide nothing
+_TIE = 1e-14  # gains this close are equal, so that rounding and the kernel's scale decide nothing
 
 
 def _squared_norms(factor: Array) -> Array:
