@@ -13,9 +13,11 @@ from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 
-from dppdist.selection import facility_input, facility_location, facility_matrix
-from dppdist.selection.facility_matrix import Matrix
-from dppdist.selection.facility_points import Points
+from dppdist.selection import facility_location
+from dppdist.selection.facility import arguments as facility_input
+from dppdist.selection.facility import matrix as facility_matrix
+from dppdist.selection.facility.matrix import Matrix
+from dppdist.selection.facility.points import Points
 
 METHODS = ["greedy", "swap", "relaxation"]
 

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from test_facility import cost, subsets
 
 from dppdist.selection import check_recovery, facility_location
-from dppdist.selection.facility_matrix import Matrix
-from dppdist.selection.facility_relaxation import relax
+from dppdist.selection.facility.matrix import Matrix
+from dppdist.selection.facility.relaxation import relax
 
 
 def conditions(d, representatives, penalty):

@@ -90,7 +90,7 @@ def test_arviz_may_be_imported_first():
 def test_imports_point_one_way(layer):
     above = set(LAYERS[LAYERS.index(layer) + 1 :])
     above |= {"arviz", "matplotlib"} if layer in ("mcmc", "distributions") else {"numpyro"}
-    for path in (ROOT / "dppdist" / layer).glob("*.py"):
+    for path in (ROOT / "dppdist" / layer).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]

@@ -241,8 +241,10 @@ class GDPP(SubsetDistribution):
         return markov.sample_mcmc(self, key, run, view)
 
     def _mode(self, swaps: bool, window: int | None, view: View) -> Array:
-        items = modes.greedy_items(self, None, swaps=swaps, window=window)
-        return as_values(items, view, ordered=True)
+        found = modes.greedy_items(self, None, swaps=swaps, window=window, masks=view.masks)
+        if view.masks or found.shape[-1] == view.length:
+            return found
+        return as_values(found, view, ordered=True)
 
     def _largest(self, sets: Sets) -> int:
         """The largest size to provide for. A traced mask could hold all N, in an N x N minor."""

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from .._numerics.batching import align
 from .._numerics.spectra import Need
-from .._numerics.tracing import compiled, eagerly, is_concrete, on_device
+from .._numerics.tracing import eagerly, on_device
 from . import checks
 from .algebra import Restricted, Ridged, Scaled, Sum, WithQuality
 from .approximation import Approximation, approximate
@@ -44,20 +44,14 @@ def added(kernel: Kernel, other: Kernel | ArrayLike) -> Structure:
     return Sum(*align(first=(a, a._batch_ndim), second=(b, b._batch_ndim)))
 
 
-def _rescaled_rows(kernel: Structure, quality: Array) -> LowRank:
-    return LowRank(*WithQuality(kernel, quality)._factors())
-
-
-_rescaled_at_once = compiled(_rescaled_rows)  # one dispatch, and no second check of the factor
-
-
 def with_quality(kernel: Kernel, quality: ArrayLike) -> Structure:
     quality = checks.as_floats(quality, "quality")
     checks.require_length(quality, kernel.num_items, "quality")
     kernel, quality = _beside(kernel, "quality", quality, 1)
-    if not isinstance(kernel, LowRank):
-        return WithQuality(kernel, quality)
-    return (_rescaled_at_once if is_concrete(kernel, quality) else _rescaled_rows)(kernel, quality)
+    if not isinstance(kernel, LowRank) or kernel.diagonal is None:
+        return WithQuality(kernel, quality)  # which copies no factor
+    with eagerly(kernel, quality):
+        return LowRank(*WithQuality(kernel, quality)._factors())
 
 
 def with_ridge(kernel: Kernel, ridge: ArrayLike) -> Structure:

@@ -1,6 +1,6 @@
-"""Choosing one good subset: greedy MAP, decoding of sequences, and facility location."""
+"""Choosing one good subset: greedy MAP and facility location."""
 
-from .facility import Facilities, facility_location
-from .facility_recovery import Recovery, check_recovery
+from .facility.location import Facilities, facility_location
+from .facility.recovery import Recovery, check_recovery
 
 __all__ = ["Facilities", "Recovery", "check_recovery", "facility_location"]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .facility_costs import Costs, scores
+from .costs import Costs, scores
 
 _MAX_ITEMS, _MAX_PAIRS = 5000, 1_000_000
 TOLERANCE = 1e-7  # that of HiGHS, for costs of about one an item

@@ -4,9 +4,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .facility_bounds import Cells, moment_screen
-from .facility_costs import Costs, Test, pieces
-from .facility_distances import distances, squared_norms
+from .bounds import Cells, moment_screen
+from .costs import Costs, Test, pieces
+from .distances import distances, squared_norms
 
 _MAX_MOMENT_DIMENSIONS = 2048
 

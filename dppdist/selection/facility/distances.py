@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .facility_costs import BLOCK_BYTES
+from .costs import BLOCK_BYTES
 
 _CLOSE = 1e-3  # a squared distance below this share of the squared norm has lost three digits
 

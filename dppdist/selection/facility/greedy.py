@@ -6,7 +6,7 @@ A site's gain can only fall as others are added, so an old gain bounds the prese
 
 import numpy as np
 
-from .facility_costs import Costs, Test
+from .costs import Costs, Test
 
 _FIRST_BATCH = 48
 

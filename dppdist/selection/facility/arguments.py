@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._numerics.tracing import is_concrete
-from ..kernels.checks import as_array, as_indices, first_fault
-from .facility_costs import Costs
-from .facility_matrix import Matrix
-from .facility_points import Points
+from ..._numerics.tracing import is_concrete
+from ...kernels.checks import as_array, as_indices, first_fault
+from .costs import Costs
+from .matrix import Matrix
+from .points import Points
 
 _MAX_COORDINATE = 1e150  # beside a larger one, the squares of ordinary ones would be lost
 _MAX_STORED_POINTS = 5000  # up to here it is faster to compute all distances once

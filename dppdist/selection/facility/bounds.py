@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from .facility_costs import BLOCK_BYTES, Test, pieces, scores
-from .facility_distances import distances, squared_norms
+from .costs import BLOCK_BYTES, Test, pieces, scores
+from .distances import distances, squared_norms
 
 _SINGLE = 2.0**-24  # the relative error of one operation in single precision
 _SLACK = 1e-10  # well above the relative rounding of what is computed in double precision

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .facility_costs import ROUNDING, Costs, pieces
-from .facility_input import as_costs, as_penalty, as_sites
+from .arguments import as_costs, as_penalty, as_sites
+from .costs import ROUNDING, Costs, pieces
 
 
 @dataclass(frozen=True, eq=False)

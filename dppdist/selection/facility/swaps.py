@@ -8,7 +8,7 @@ from itertools import cycle
 
 import numpy as np
 
-from .facility_costs import BLOCK_BYTES, ROUNDING, Costs, pieces, scores
+from .costs import BLOCK_BYTES, ROUNDING, Costs, pieces, scores
 
 
 class _Search:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..kernels.checks import first_fault
-from .facility_costs import Costs, Test, pieces
+from ...kernels.checks import first_fault
+from .costs import Costs, Test, pieces
 
 _MIN_SCREENED = 500_000  # a matrix with fewer entries stays in the processor's cache
 _LEVELS = 32_760  # a little under the range of 16 bits

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..kernels.checks import as_count
-from .facility_costs import Costs
-from .facility_greedy import greedy
-from .facility_input import as_costs, as_penalty, as_sites
-from .facility_relaxation import TOLERANCE, relax, require_relaxation_fits
-from .facility_swaps import swap
+from ...kernels.checks import as_count
+from .arguments import as_costs, as_penalty, as_sites
+from .costs import Costs
+from .greedy import greedy
+from .relaxation import TOLERANCE, relax, require_relaxation_fits
+from .swaps import swap
 
 _METHODS = ("greedy", "swap", "relaxation")
 
