@@ -115,7 +115,7 @@ def uniform(rng, *shape):
 
 
 def test_edge_corrections_give_the_poisson_curves():
-    """Uncorrected, G would be 0.03 too low here, and L would be 0.05 too low."""
+    """Uncorrected, G would be up to 0.04 too low here, and L 0.13."""
     patterns = uniform(np.random.default_rng(0), 500, 60)
     nearest = check_nearest_neighbours(patterns[0], patterns[1:], WINDOW).table
     exact = 1 - (1 - np.pi * nearest.index**2 / 8) ** 59

@@ -103,11 +103,16 @@ def test_simulations_follow_the_posterior_and_do_not_crowd_the_edges(example):
     variance = mean.var() + np.mean(mean * (1 - fit.posterior["repulsion"].to_numpy() ** 2))
     sizes = np.array([len(pattern) for pattern in patterns])
     assert abs(sizes.mean() - mean.mean()) < 3 * np.sqrt(variance / len(sizes))
-    assert 0.7 < sizes.var() / variance < 1.3  # at one value of the parameters it would be 0.5
+    assert 0.7 < sizes.var() / variance < 1.3  # the posterior's spread is about half of it
     pooled = np.concatenate(patterns)
     assert len(np.unique(pooled[:, 0])) == len(pooled)  # not the centres of cells
     for values, (low, high) in zip(pooled.T, PLOT, strict=True):
         assert stats.chisquare(np.histogram(values, 20, (low, high))[0]).pvalue > 0.01
+
+
+def test_only_a_vast_grid_is_coarsened_for_simulation():
+    assert spatial.inference._affordable(spatial.Grid(PLOT, 256), 160).shape == (256, 128)
+    assert spatial.inference._affordable(spatial.Grid(SQUARE, 1024), 1360).shape == (333, 333)
 
 
 def test_a_fit_in_the_first_format_still_opens(example):

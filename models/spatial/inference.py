@@ -1,5 +1,6 @@
 """Fit the model to coordinates, and simulate from a fit."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_POINTS = 1000
+_MAX_TABLE = 1.5e8  # cells times sizes, in the sampler's table
 
 
 def _check_seams(points: np.ndarray, grid: Grid) -> None:
@@ -100,13 +102,20 @@ def unpack(fit: Any) -> tuple[np.ndarray, Grid, "xr.Dataset"]:
     return data["points"].to_numpy(), grid, groups["posterior"]
 
 
+def _affordable(grid: Grid, num_sizes: int) -> Grid:
+    """The grid, or a coarser one. Even for 1,000 points, it has 10 cells to their spacing."""
+    share = min(np.sqrt(_MAX_TABLE / (grid.num_cells * num_sizes)), 1.0)
+    x, y = (math.ceil(share * cells) for cells in grid.shape)
+    return Grid(grid.window, (x, y))
+
+
 def simulate(
     fit: Any, num_patterns: int = 199, *, key: Array | int | None = None
 ) -> list[np.ndarray]:
     """Exact posterior predictive patterns, as coordinates of shape (n, 2), each with its own n.
 
-    Each has its own draw of the parameters, and each point is uniform within its cell. The
-    example is under `fit`.
+    Each has its own draw of the parameters, and each point is uniform within its cell. A grid
+    that would take several gigabytes is replaced by a coarser one. The example is under `fit`.
     """
     _, grid, posterior = unpack(fit)
     key = as_key(key)
@@ -120,6 +129,7 @@ def simulate(
     # Poisson count, so those left out here have a chance below 1e-12.
     largest = stats.poisson.isf(1e-12, intensity.max() * grid.area)
     sizes = np.ones(16 * int(largest // 16 + 1))  # rounded up, so that calls share a compilation
+    grid = _affordable(grid, len(sizes))
     cells = GDPP(kernel(grid, count, repulsion), sizes).indexed().sample(key)
     masks = (np.bincount(row[row >= 0], minlength=grid.num_cells) for row in np.asarray(cells))
     return [grid.decode(mask, rng) for mask in masks]

@@ -11,7 +11,10 @@ The window's opposite edges are joined. Otherwise nothing would push back on the
 edge, the model would crowd them there, and strong repulsion would be underestimated.
 """
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +26,8 @@ from jax.typing import ArrayLike
 
 from dppdist import DPP, kernels
 
-from .grid import Grid
+if TYPE_CHECKING:  # so that a copy of this file runs anywhere
+    from .grid import Grid
 
 # No DPP exceeds 1. At 0.97, t is 17, and L's eigenvalues stay far above their rounding errors.
 MAX_REPULSION = 0.97
@@ -68,6 +72,7 @@ def kernel(grid: Grid, count: ArrayLike, repulsion: ArrayLike) -> kernels.Kernel
 
     Both may be batched. Nothing is decomposed, since the spectrum is known.
 
+    >>> from dppdist.models.spatial import Grid
     >>> kernel(Grid(((0, 1), (0, 1)), 32), 20.0, 0.8).num_items
     1024
     """
@@ -89,6 +94,7 @@ def model(grid: Grid, pattern: ArrayLike | None = None) -> None:
     points per unit of area. ``range`` is in units of length: each point keeps away as many
     neighbours as a disc of that radius would hold. No prior depends on the units or on the grid.
 
+    >>> from dppdist.models.spatial import Grid
     >>> grid = Grid(((0, 1), (0, 1)), 32)
     >>> fixed = numpyro.handlers.substitute(model, {"count": 20.0, "probit": 1.0})
     >>> sites = numpyro.handlers.trace(fixed).get_trace(grid, grid.encode([[0.2, 0.3]]))
