@@ -91,7 +91,7 @@ def run() -> Iterator[Row]:
     sampler = NUTS(quickstart.gdpp)
     warmup = MCMC(sampler, num_warmup=quickstart.WARMUP, num_samples=1, progress_bar=False)
     warmup.warmup(KEY, kinds, baskets)
-    state, width = warmup.post_warmup_state, baskets.sum(1).max()
+    state, width = warmup.post_warmup_state, int(baskets.sum(1).max())
 
     ours = Side(quickstart.gdpp, (kinds, baskets), state)
     peers = [
