@@ -93,7 +93,6 @@ def evaluate(category: str) -> Row:
         "target": TARGETS[category],
         "plain_dpp": dpp,
         "margin": ours - max(TARGETS[category], dpp),
-        "one_segment": held_out(data, held)[1],
         **completion(fit, masks[~held], masks[held]),
     }
 

@@ -19,7 +19,6 @@ from .timing import Row, in_own_process, peak_mb
 SETTINGS: dict[str, dict[str, Any]] = {
     "independent items": {"rank": 0},
     "default": {},
-    "4 segments": {"segments": 4},
 }
 
 

@@ -137,7 +137,10 @@ def from_lists(baskets: Any, *, groups: Any = None, items: Any = None) -> Basket
         lists.append(basket.tolist() if hasattr(basket, "tolist") else list(basket))
     labels = pd.Series([label for basket in lists for label in basket], dtype=object)
     columns, items = number(labels, "items", items)
-    rows = np.repeat(np.arange(len(lists)), [len(basket) for basket in lists])
+    lengths = [len(basket) for basket in lists]
+    if set(labels) <= {0, 1} and len(set(lengths)) == 1 and lengths[0] > 2:
+        raise ValueError("These baskets are masks, not lists of labels. Read them with from_masks.")
+    rows = np.repeat(np.arange(len(lists)), lengths)
     ids, groups = _ids(baskets, len(lists), groups)
     return _assemble(rows, columns, ids, items, groups, True)
 

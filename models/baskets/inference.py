@@ -137,7 +137,7 @@ def fit(
 
     sites = groups["posterior"]
     hidden = [name for name in sites.data_vars if str(name).startswith("_")]
-    groups["latent"] = sites[hidden]
+    groups |= {"latent": sites[hidden]} if hidden else {}
     groups["posterior"] = sites[[name for name in sites.data_vars if name not in hidden]]
     groups["constant_data"] = _constant_data(design, data, coords)
     if method == "nuts":

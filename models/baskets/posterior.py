@@ -51,7 +51,7 @@ class Posterior:
         chains, draws = groups["posterior"]["mean_size"].shape[:2]
         self.count = min(as_count(num_draws, "num_draws", 1), chains * draws)
         chosen = np.divmod(np.arange(self.count) * chains * draws // self.count, draws)
-        sites = {**groups["posterior"].data_vars, **groups["latent"].data_vars}
+        sites = {**groups["posterior"].data_vars, **groups.get("latent", {})}
         self.draws = {name: values.to_numpy()[chosen] for name, values in sites.items()}
 
     def map(self, function: Callable[..., Any], *args: Any, draws: slice = slice(None)) -> Any:

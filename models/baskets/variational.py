@@ -96,8 +96,36 @@ class _Objective:
         return start
 
 
-def _unravel(like: Arrays) -> Callable[[Array], Arrays]:
-    return lambda flat: ravel_pytree(like)[1](flat)
+def _stepper(objective: _Objective, like: Arrays, optimizer: Any) -> Callable[..., Any]:
+    """One step on a guide, which is a row of means and a row of log standard deviations."""
+
+    def loss(guide: Array, noise: Array, arguments: tuple) -> Array:
+        point = ravel_pytree(like)[1](guide[0] + jnp.exp(guide[1]) * noise)
+        entropy = guide[1].sum() + len(noise) * np.log(2 * np.pi * np.e) / 2
+        return util.potential_energy(objective, arguments, {}, point) - entropy
+
+    @eqx.filter_jit
+    def step(guide: Array, state: Any, noise: Array, arguments: tuple) -> tuple[Array, Any, Array]:
+        value, slopes = jax.value_and_grad(loss)(guide, noise, arguments)
+        finite = jnp.isfinite(slopes).all()
+        changes, state = optimizer.update(jnp.where(finite, slopes, 0.0), state)
+        return guide + changes, state, jnp.where(finite, -value, jnp.nan)
+
+    return step
+
+
+def _site_values(prior: Prior, design: Design, like: Arrays, points: np.ndarray) -> Arrays:
+    """The value of every site at unconstrained points of shape (chains, draws, parameters)."""
+
+    def reported() -> None:
+        report(draw_law(prior, design), design)
+
+    def values(flat: Array) -> Arrays:
+        point = ravel_pytree(like)[1](flat)
+        return util.constrain_fn(reported, (), {}, point, return_deterministic=True)
+
+    draws = jax.jit(lambda flat: lax.map(values, flat))(np.concatenate(points))
+    return {k: np.asarray(x).reshape(points.shape[:2] + x.shape[1:]) for k, x in draws.items()}
 
 
 def run_svi(
@@ -122,32 +150,14 @@ def run_svi(
         num_steps = max(1000, 10 * epoch, min(30 * epoch, 10_000))
     if num_chains is None:
         num_chains = 4 if objective.whole else 1
-    num_steps, num_samples = (
-        as_count(num_steps, "num_steps", 1),
-        as_count(num_samples, "num_samples", 1),
-    )
-    starts = [objective.start(rng) for _ in range(as_count(num_chains, "num_chains", 1))]
-    unravel = _unravel(starts[0])
+    num_samples = as_count(num_samples, "num_samples", 1)
+    elbos = np.empty((as_count(num_chains, "num_chains", 1), as_count(num_steps, "num_steps", 1)))
+    starts = [objective.start(rng) for _ in elbos]
     # Adam must remember a gradient's scale for several epochs, or it underrates a rare batch.
     rate = optax.cosine_decay_schedule(_LEARNING_RATE, num_steps)
     optimizer = optax.adam(rate, b2=1 - 1 / max(100, 5 * epoch))
+    step, points = _stepper(objective, starts[0], optimizer), []
 
-    def loss(guide: Array, noise: Array, arguments: tuple) -> Array:
-        point = unravel(guide[0] + jnp.exp(guide[1]) * noise)
-        entropy = guide[1].sum() + len(noise) * np.log(2 * np.pi * np.e) / 2
-        return util.potential_energy(objective, arguments, {}, point) - entropy
-
-    @eqx.filter_jit
-    def step(guide: Array, state: Any, noise: Array, arguments: tuple) -> tuple[Array, Any, Array]:
-        value, slopes = jax.value_and_grad(loss)(guide, noise, arguments)
-        changes, state = optimizer.update(jnp.where(jnp.isfinite(slopes), slopes, 0.0), state)
-        return guide + changes, state, -value
-
-    def describe(flat: Array) -> Arrays:
-        reported = lambda: report(draw_law(prior, design), design)  # noqa: E731
-        return util.constrain_fn(reported, (), {}, unravel(flat), return_deterministic=True)
-
-    points, elbos = [], np.empty((num_chains, num_steps))
     hidden = None if progress_bar is None else not progress_bar
     with tqdm(total=elbos.size, desc="SVI", disable=hidden) as bar:
         for start, elbo in zip(starts, elbos, strict=True):
@@ -158,13 +168,15 @@ def run_svi(
                 noise = rng.normal(size=len(mean))
                 guide, state, elbo[number] = step(guide, state, noise, arguments)
                 bar.update()
+            _require_finite(elbo)
             mean, log_sd = np.asarray(guide)
             points.append(rng.normal(mean, np.exp(log_sd), (num_samples, len(mean))))
-    if np.mean(~np.isfinite(elbos)) > 0.01:
+    return _site_values(prior, design, starts[0], np.array(points)), elbos
+
+
+def _require_finite(elbo: np.ndarray) -> None:
+    if np.mean(~np.isfinite(elbo)) > 0.01:
         raise ValueError(
-            "The log-density is not finite in more than 1% of the steps. Check that the prior "
-            "gives every basket a chance: a similarity of low rank needs a diagonal."
+            "The log-density or its gradient is not finite in more than 1% of the steps. Check "
+            "that the prior gives every basket a chance: a similarity of low rank needs a diagonal."
         )
-    draws = jax.jit(lambda points: lax.map(describe, points))(np.concatenate(points))
-    shape = num_chains, num_samples
-    return {name: np.asarray(x).reshape(shape + x.shape[1:]) for name, x in draws.items()}, elbos
