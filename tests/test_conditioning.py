@@ -55,6 +55,7 @@ def test_queries_and_further_conditions():
     assert d.inclusion_prob([2, 1], [0, 3]) == d.inclusion_prob([0, 3], [1, 2]) == 0
     twice = GDPP(L, PI).condition([4]).condition([1, 4], [2])
     np.testing.assert_allclose(np.exp(twice.log_prob(MASKS)), probs, atol=1e-12)
+    assert GDPP(L, PI).condition([4]).condition([[1], [2]]).batch_shape == (2,)
     np.testing.assert_allclose(d.indexed().log_prob([1, 0, 4, -1]), np.log(probs[0b110010]))
     assert d.indexed().log_prob([1, 0, 3, -1]) == -np.inf
 
@@ -131,6 +132,14 @@ def test_chains_and_map_need_no_matrix():
 def test_impossible_conditions_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize(("dtype", "lengthscale"), [("float32", 1.0), ("float64", 13.0)])
+def test_a_condition_lost_to_rounding_gives_no_finite_answer(dtype, lengthscale):
+    points = np.linspace(0, 1, 10) / lengthscale
+    matrix = np.exp(-((points[:, None] - points) ** 2) / 2).astype(dtype)
+    d = KDPP(matrix, 5).condition([0, 3, 6, 9])
+    assert np.isnan(d.mean).all() and d.log_prob([1, 1, 0, 1, 0, 0, 1, 0, 0, 1]) == -np.inf
 
 
 def test_dependent_items_give_minus_infinity():

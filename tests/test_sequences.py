@@ -175,6 +175,18 @@ def test_long_decodings_have_their_length_and_beat_the_classic_one():
     assert np.flatnonzero(whole).min() < np.flatnonzero(stepwise).min()
 
 
+def test_decoding_finds_the_one_way_through_a_low_rank_kernel():
+    # Two neighbours hold at most 4 items, so 20 items need the sizes 4, 0, 4, 0, ...
+    d = SeqGDPP(kernels.LowRank(np.random.default_rng(0).normal(size=(90, 4))), 10, 20)
+    assert d.greedy_map().reshape(9, 10).sum(1).tolist() == [4, 0] * 4 + [4]
+
+
+def test_a_long_segment_does_not_widen_many_short_ones():
+    assert SeqDPP(
+        kernels.RBF(np.arange(5500.0), 1.0), [500] + [50] * 100
+    )._model.segments.widths == (50, 500)
+
+
 def indefinite(x, y):
     return jnp.where(x == y, 1.0, 0.9 * (jnp.abs(x - y) == 1))
 
@@ -194,6 +206,7 @@ def indefinite(x, y):
         (lambda: SeqGDPP(FULL, 3, 2, exact_total=True, available=np.arange(N) < 1), "cannot be"),
         (lambda: SeqGDPP(THIN, LENGTHS, 2, exact_total=True), "dead end.*with_ridge"),
         (lambda: SeqGDPP(TWINS, LENGTHS, 2, exact_total=True), "dead end.*with_ridge"),
+        (lambda: exact()[0].decode(4), "no size but target_size"),
         (lambda: plain()[0].decode(7), "no possible sequence"),
         (lambda: plain()[0].sample_mcmc(KEY, 1, chain=mcmc.Swap()), "cannot reach"),
         (lambda: plain()[0].sample_mcmc(KEY, 1, init=np.ones(N)), "init must hold"),

@@ -45,11 +45,12 @@ class ExactLaw(NamedTuple):
         return chances.clip(least, 1 - least)
 
 
-def _estimated_law(d: Sequential) -> ExactLaw:
-    n = d.event_shape[0]
-    masks = np.asarray(
-        d.sample(jax.random.key(_REFERENCE_SEED), (int(np.clip(2e6 // n, 256, 8192)),))
-    )
+def _estimated_law(d: Sequential) -> ExactLaw | str:
+    count = int(np.clip(2e6 // d.event_shape[0], 256, 8192))
+    try:
+        masks = np.asarray(d.sample(jax.random.key(_REFERENCE_SEED), (count,)))
+    except ValueError:
+        return "rounding would decide some exact draws (see kernel.with_ridge)"
     sizes = np.bincount(masks.sum(1), minlength=d.max_size + 1) / len(masks)
     return ExactLaw(masks.mean(0), sizes, host_indices(Sets(masks > 0)))
 

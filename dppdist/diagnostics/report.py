@@ -11,6 +11,7 @@ from scipy import stats
 
 from .._numerics.sets import host_indices
 from ..distributions.indexed import Indexed
+from ..distributions.sequential import Sequential
 from ..kernels import checks
 from . import comparisons
 from .comparisons import LEVEL, ExactLaw, Law, ess, holds, sizes_of, varies
@@ -354,7 +355,8 @@ def mixing_report(d: Law | Indexed, draws: ArrayLike) -> MixingReport:
     found = comparisons.exact_law(base)
     law = found if isinstance(found, ExactLaw) else None
     sizes = sizes_of(indices)
-    logs = comparisons.log_densities(base, indices, normalized=law is not None)
+    normalized = law is not None or isinstance(base, Sequential)
+    logs = comparisons.log_densities(base, indices, normalized=normalized)
     logs = np.where(readable & np.isfinite(logs), logs, np.nan)
     rates = np.bincount(indices[indices >= 0], minlength=base.event_shape[0]) / sizes.size
     monitor = _Monitor.choose(rates if law is None else law.mean)
@@ -374,9 +376,9 @@ def mixing_report(d: Law | Indexed, draws: ArrayLike) -> MixingReport:
     if problems:
         notes = ["Skipped the other checks, since some draws are impossible."]
     else:
-        problems += [*_frozen(base, indices, logs, law is not None), *_unconverged(summary)]
+        problems += [*_frozen(base, indices, logs, normalized), *_unconverged(summary)]
         if law is None:
-            problems += _missed_sizes(base, sizes, least)
+            problems += [] if normalized else _missed_sizes(base, sizes, least)
             notes = [f"Skipped the comparisons with the exact law: {found}."]
         else:
             effective, least = law.allowing_for_noise(effective), law.allowing_for_noise(least)

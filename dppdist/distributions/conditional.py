@@ -102,7 +102,7 @@ class Conditional(SubsetDistribution):
     """What ``d.condition(include, exclude)`` returns. Its values hold the included items A.
 
     The other items follow a GDPP with the kernel Ω = L - L_:A L_AA⁻¹ L_A: and the weights
-    π(k + |A|). The members are those of `GDPP`.
+    π(k + |A|). The methods and summaries are those of `GDPP`.
 
     >>> from dppdist import DPP
     >>> print((13 * DPP([[2, 1, 0], [1, 2, 1], [0, 1, 2]]).condition([0]).mean).round(3))
@@ -164,7 +164,7 @@ class Conditional(SubsetDistribution):
         counts = given.sum(-1)
         if labels is not None:
             rows = np.arange(counts.size).reshape(*counts.shape, 1)
-            given = given.reshape(counts.size, -1)[rows, labels]
+            given = given.reshape(counts.size, self.event_shape[0])[rows, labels]
         agrees = (present & given).sum(-1) == counts
         sizes = xp.where(agrees & (observed.sizes >= 0), observed.sizes - counts, -1)
         return Observed(Sets(present & ~given, labels), sizes)
@@ -255,8 +255,8 @@ class Conditional(SubsetDistribution):
         query, possible = self._query, self._log_minor > -jnp.inf
         with eagerly(inside, outside, query):
             mask, barred = inside.mask | query.include, outside.mask | query.exclude
-        valid = jnp.broadcast_to(inside.valid & possible, self.batch_shape)
-        shape = np.broadcast_shapes(valid.shape, mask.shape[:-1])
+        valid = inside.valid & possible
+        shape = np.broadcast_shapes(valid.shape, mask.shape[:-1], self.batch_shape)
         with eagerly(mask):
             mask = jnp.broadcast_to(mask, (*shape, mask.shape[-1]))
         inside = Items(mask, jnp.broadcast_to(valid, shape), inside.most + query.indices.shape[-1])

@@ -191,7 +191,7 @@ class Sampler:
         self.constant = math.prod(kernel.batch_shape) == 1 and is_concrete(kernel)
         self.widths = self._ladder(min_size)
         self.risky: Any = None
-        if kernel._hides_rounding:
+        if any(part._hides_rounding for part in (kernel, *kernel._parts)):
             self.risky = np.True_
         elif not is_concrete(law):
             self.risky = ~(self.law.doubt <= _RISKY_DOUBT).all()

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from .._numerics.sets import Sets, labelled_masks, to_indices
+from .._numerics.sets import labelled_masks
 from .._numerics.tracing import compiled, eagerly, is_concrete, on_device
-from ..kernels import Kernel
+from ..kernels import Kernel, checks
 from ..sequences import ancestral, chain, decoding
 from ..sequences.likelihood import log_probs, room_for
 from ..sequences.model import Model
@@ -39,9 +39,9 @@ def _where_valid(logs: Array, valid: Array) -> Array:
 
 
 @compiled
-def _items(masks: Array, whole: Array, *, width: int) -> Array:
-    items = to_indices(Sets(masks.reshape(-1, masks.shape[-1])), width).T
-    return jnp.where(whole[..., None], items.reshape(*masks.shape[:-1], width), FAILED)
+def _items(masks: Array, whole: Array) -> Array:
+    items = jnp.where(masks, jnp.arange(masks.shape[-1], dtype=jnp.int32), -1)
+    return jnp.where(whole[..., None], items, FAILED)
 
 
 def _as_view(masks: Any, whole: Any, view: View) -> Array:
@@ -49,7 +49,7 @@ def _as_view(masks: Any, whole: Any, view: View) -> Array:
     if view.masks:
         xp = namespace(masks, whole)
         return on_device(xp.where(xp.asarray(whole)[..., None], xp.asarray(masks), FAILED), "int32")
-    return as_values(_items(masks, whole, width=view.length + 1), view, ordered=True)
+    return as_values(_items(masks, whole), view)
 
 
 class Sequential(SubsetDistribution):
@@ -141,6 +141,8 @@ class Sequential(SubsetDistribution):
                 f"{type(run.chain).__name__} cannot reach the whole support: it never changes the "
                 "size. The default of sample_mcmc, chain=None, can."
             )
+        if math.prod(shape) == 0:
+            return self._draw(key, (run.chains, run.draws), view)
         with eagerly(key):
             start_key, key = jax.random.split(key)
         if run.init is None:
@@ -162,7 +164,7 @@ class Sequential(SubsetDistribution):
                 )
                 if tops == segments.widths or not cramped:
                     break
-                tops = tuple(min(2 * t, w) for t, w in zip(tops, segments.widths, strict=True))
+                tops = segments.doubled(tops)
             xp = namespace(records)
             records = xp.asarray(records).reshape(len(records), *shape, segments.num_items)
             return last, xp.moveaxis(records, (0, 1), (-3, -2))
@@ -180,7 +182,13 @@ class Sequential(SubsetDistribution):
             return self._ancestral(None, shape)
         if size is not None:
             stock = self._rows.gather(self._model.stock, self._model.batch_shape)
+            size = checks.as_array(size, "size")
+            if size.ndim and np.broadcast_shapes(size.shape, shape) != shape:
+                raise ValueError(f"size has the shape {size.shape}, but the batch has {shape}.")
             size = require_total(size, "The size to decode", stock, self.event_shape[0])
+            target = self._default_size()
+            if self._model.exact and is_concrete(size, target) and np.any(size != target):
+                raise ValueError("With exact_total, no size but target_size can be decoded.")
             totals = namespace(size).broadcast_to(size, shape).astype(int).ravel()
         masks = decoding.decode(self._model, self._cells(shape)[0], totals)
         masks = namespace(masks).asarray(masks).reshape(shape + self.event_shape)
@@ -192,7 +200,7 @@ class Sequential(SubsetDistribution):
 
         It is the optimum in small cases, and never less probable than the result of
         `decode_classic` if that has the same size. By default, a SeqGDPP takes its
-        ``target_size``, rounded, and a SeqDPP leaves the size free.
+        ``target_size``, rounded and at most the available items, and a SeqDPP leaves the size free.
 
         >>> SeqDPP(np.diag([3, 0.5, 0.25, 2]), 2).decode(3).tolist()
         [1, 1, 0, 1]
@@ -287,9 +295,12 @@ class SeqGDPP(Sequential):
 
     def _default_size(self) -> Any:
         assert self._model.prior is not None
-        target = self._rows.gather(self._model.prior.target, self._model.batch_shape)
-        xp = namespace(target)
-        return xp.floor(xp.asarray(target)[..., 0] + 0.5)
+        parts = self._model.prior.target, self._model.stock
+        with eagerly(parts, self._rows):
+            target, stock = self._rows.gather(parts, self._model.batch_shape)
+        xp = namespace(target, stock)
+        room = self.event_shape[0] if stock is None else xp.asarray(stock).sum(-1)
+        return xp.minimum(xp.floor(xp.asarray(target)[..., 0] + 0.5), room)
 
 
 @promote_batch_shape.register

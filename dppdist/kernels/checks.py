@@ -36,7 +36,7 @@ def require_dense_fits(num_items: int) -> None:
             f"This needs a dense {num_items:,} x {num_items:,} matrix "
             f"({8e-9 * num_items**2:,.0f} GB a copy), and the limit is {MAX_DENSE:,} items. Use a "
             "LowRank kernel without a diagonal, kernel.low_rank(tol), or on a grid a Kronecker "
-            "kernel without qualities."
+            "kernel without qualities or a condition."
         )
 
 

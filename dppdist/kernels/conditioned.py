@@ -8,7 +8,7 @@ from .._numerics.batching import Position, member, pick
 from .._numerics.derivatives import attach, safe_sqrt
 from .._numerics.determinants import invert, pad_with_identity
 from .._numerics.pivoting import pivoted_cholesky
-from .._numerics.rank import singular_below
+from .._numerics.rank import rounding, singular_below
 from .decomposed import Wrapper
 from .structure import ALL, Items, Structure
 
@@ -79,9 +79,21 @@ class Conditioned(Wrapper):
         border = jnp.where(present[:, None], rows, 0.0)
         return jnp.where(present, border[:, self.indices], 0.0), border
 
+    def _given_rows(self) -> Array:
+        return self.kernel._block((), jnp.maximum(self.indices, 0), jnp.arange(self.num_items))
+
+    def _hidden_rounding(self) -> Array:
+        one = lax.stop_gradient(self)
+        (corner, border), diagonal = one._of_given(one._given_rows()), one.kernel._diagonal()
+        _, free, pivots = _eliminate(corner, border, diagonal, self.eps)
+        slopes = invert(pad_with_identity(corner, pivots > 0), self.eps)[1] @ border
+        errors = rounding(self.eps) * (diagonal + diagonal_of(corner) @ slopes**2)
+        cut = singular_below(self.eps, jnp.sum(pivots > 0) + 1) * diagonal
+        return jnp.where(self._outside, errors + jnp.where(free, 0.0, cut), 0.0)
+
     def _for_chains(self) -> "Downdated":
-        rows = self.kernel._block((), jnp.maximum(self.indices, 0), jnp.arange(self.num_items))
-        root, free, _ = _eliminate(*self._of_given(rows), self.kernel._diagonal(), self.eps)
+        parts = self._of_given(self._given_rows())
+        root, free, _ = _eliminate(*parts, self.kernel._diagonal(), self.eps)
         return Downdated(self.kernel, root.T, free & self._outside)
 
     def _diagonal(self) -> Array:

@@ -85,12 +85,24 @@ class Decomposed(Wrapper):
         return curvature(function, self.spectrum.values, left.T @ right)
 
 
+def _with_hidden_rounding(spectrum: Spectrum, kernel: Structure) -> Spectrum:
+    values, noise, vectors, rotation = spectrum
+    errors = kernel._hidden_rounding()
+    seen = errors @ vectors**2
+    if rotation is not None:  # the vectors are then U √λ, and say nothing at a λ of zero
+        lost = jnp.sum(errors, where=~vectors.any(1)) / jnp.maximum(jnp.sum(values == 0), 1)
+        seen = jnp.where(values > 0, seen / values, lost)
+    return spectrum._replace(noise=noise + seen)
+
+
 @compiled
 def _spectra(kernel: Structure, need: Need) -> Spectrum:
     def spectrum(one: Structure) -> Spectrum:
         if one._thin:
-            return factor_spectrum(one._factors()[0], need)
-        return matrix_spectrum(valid_matrix(one), one.eps, need, one._even)
+            found = factor_spectrum(one._factors()[0], need)
+        else:
+            found = matrix_spectrum(valid_matrix(one), one.eps, need, one._even)
+        return _with_hidden_rounding(found, one) if one._hides_rounding else found
 
     return over_batch(spectrum, kernel, kernel._batch_ndim, kernel._spectrum_cost)
 

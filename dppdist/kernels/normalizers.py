@@ -57,7 +57,11 @@ def member_log_det(kernel: Structure) -> tuple[Array, ...]:
 
         return _of_spectrum(log_det, kernel._decompose(Need(kernel.num_items, 1.0)))
     if kernel._form is None or kernel._form.width >= kernel.num_items:
-        return log_det_plus_identity(valid_matrix(kernel), kernel.eps)
+        matrix = valid_matrix(kernel)
+        value, doubt = log_det_plus_identity(matrix, kernel.eps)
+        if kernel._hides_rounding:
+            doubt += lax.stop_gradient(kernel._hidden_rounding() / (1 + jnp.diagonal(matrix))).sum()
+        return value, doubt
     factor, diagonal = kernel._factors()
     if diagonal is None:
         return log_det_plus_identity(factor.T @ factor, kernel.eps)

@@ -99,7 +99,11 @@ class Structure(Kernel):
     @property
     def _hides_rounding(self) -> bool:
         """Whether the entries are differences, whose rounding may be far above their own scale."""
-        return any(part._hides_rounding for part in self._parts)
+        return False
+
+    def _hidden_rounding(self) -> Array:
+        """If so, that rounding in each entry of the diagonal. It has no derivative."""
+        raise NotImplementedError
 
     def _for_chains(self) -> "Structure":
         """The same entries, ready to be read a few at a time, and without derivatives."""

@@ -17,11 +17,11 @@ from .._numerics.batching import bounded_map
 from .._numerics.tracing import compiled, is_concrete
 from .ancestral import walk
 from .factors import Conditionals, log_factors
-from .lattice import Lattice, counts_of, find_path, follow
+from .lattice import IMPOSSIBLE, Lattice, counts_of, find_path, follow
 from .likelihood import masks_log_probs, room_for
 from .model import Model, previous
 from .options import all_subsets, log_chances, options_of, usable_reach
-from .segments import MAX_ENUMERATED
+from .segments import MAX_ENUMERATED, constant
 
 _MAX_PAIRS = 1 << 18  # of subsets of neighbouring segments, for the exact path
 _MAX_STATES = 1 << 25  # those pairs times the counts
@@ -34,7 +34,7 @@ _LEAST_GAIN = 1e-3  # nats for each segment, below which no further round is wor
 
 @compiled
 def _by_enumeration(model: Model, cells: Array, totals: Array | None) -> Array:
-    masks = jnp.asarray(all_subsets(model.segments.num_items))
+    masks = constant(all_subsets(model.segments.num_items))
 
     def best(row: tuple[Array, Array | None]) -> Array:
         cell, total = row
@@ -95,6 +95,7 @@ def _candidates(model: Model, top: int, row: tuple[Array, ...]) -> Array:
 
 
 def _pools(model: Model, cells: Array, chosen: Array, sizes: Array, tops: tuple[int, ...]) -> Array:
+    """Candidates near the ``sizes``, each given what is ``chosen`` in the segment before."""
     segments, items = model.segments, model.items(cells)
     given = previous(jnp.where(chosen, items, -1), -1)
     pools = jnp.zeros((*sizes.shape, 2 * _SPREAD + 1 + _RUNNERS_UP, segments.longest), bool)
@@ -109,8 +110,8 @@ def _pools(model: Model, cells: Array, chosen: Array, sizes: Array, tops: tuple[
         found = bounded_map(functools.partial(_candidates, model, top), rows, cost)
         pools = pools.at[:, group, :, :width].set(found.reshape(len(cells), len(group), -1, width))
     # A choice is also what the next segment is given, so it must fit the room of that one's group.
-    pools &= (pools.sum(-1) <= segments.room(tops)[:, None])[..., None]
-    return jnp.concatenate([chosen[:, :, None], pools], axis=2)
+    pools &= (pools.sum(-1) <= constant(segments.room(tops))[:, None])[..., None]
+    return pools
 
 
 @compiled
@@ -139,10 +140,15 @@ def _by_rounds(
 
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
         rounds, chosen, sizes, scores, _ = state
-        pools = _pools(model, cells, chosen, sizes, tops)
-        chosen, better = _best_path(model, cells, pools, counts_of(sizes), totals, tops, window)
-        gaining = (better > scores + _LEAST_GAIN * len(segments)).any()
-        return rounds + 1, chosen, chosen.sum(-1), better, gaining
+        # Until there is a possible path, the choice before must not narrow what can be offered.
+        possible = scores[:, None, None] > IMPOSSIBLE / 2
+        pools = _pools(model, cells, chosen & possible, sizes, tops)
+        pools = jnp.concatenate([chosen[:, :, None], pools], axis=2)
+        found, better = _best_path(model, cells, pools, counts_of(sizes), totals, tops, window)
+        gaining = (better > scores + _LEAST_GAIN * len(segments)) | (better <= IMPOSSIBLE / 2)
+        chosen = jnp.where(better[:, None, None] > -jnp.inf, found, chosen)
+        sizes = jnp.where(better[:, None] > -jnp.inf, found.sum(-1), sizes)
+        return rounds + 1, chosen, sizes, better, gaining.any()
 
     start: Any = 0, segments.table(masks), sizes, jnp.full(len(cells), -jnp.inf), True
     state = lax.while_loop(lambda state: state[-1] & (state[0] < _MAX_ROUNDS), improve, start)
@@ -157,12 +163,20 @@ def decode(model: Model, cells: Array, totals: Array | None) -> Array:
     pairs = len(segments) * 4**segments.longest
     if pairs <= _MAX_PAIRS and pairs * segments.num_items <= _MAX_STATES:
         return _by_all_pairs(model, cells, totals)
-    classic = walk(model, cells, None)[0]
-    sizes, tops = _first_sizes(model, cells, classic, totals), segments.widths
-    if is_concrete(classic, sizes):
-        known = np.maximum(segments.sizes(np.asarray(classic)), np.asarray(sizes) + _SPREAD)
-        tops = room_for(segments, known)
-    return _by_rounds(model, cells, classic, sizes, totals, tops=tops)
+    masks = walk(model, cells, None)[0]
+    sizes = _first_sizes(model, cells, masks, totals)
+    if not is_concrete(masks, sizes):
+        return _by_rounds(model, cells, masks, sizes, totals, tops=segments.widths)
+    tops = room_for(
+        segments, np.maximum(segments.sizes(np.asarray(masks)), np.asarray(sizes) + _SPREAD)
+    )
+    while True:
+        masks = _by_rounds(model, cells, masks, sizes, totals, tops=tops)
+        sizes = _first_sizes(model, cells, masks, totals)
+        room = segments.room(tops)
+        if not ((np.asarray(sizes) >= room) & (room < segments.lengths)).any():
+            return masks
+        tops = segments.doubled(tops)
 
 
 def _constant(leaf: Array) -> Array:

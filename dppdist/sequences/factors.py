@@ -11,15 +11,14 @@ from .._numerics.batching import map_chunks
 from .._numerics.derivatives import attach
 from .._numerics.determinants import log_det_and_inverse
 from .._numerics.minors import padded_minors
+from .._numerics.rank import max_doubt, rounding
 from .._numerics.sets import Sets, to_indices
 from ..kernels.conditioned import schur
 from ..kernels.dense import Entries
 from ..kernels.stacks import log_polynomials
 from .model import Model, previous
-from .ranks import exact_ranks
+from .ranks import clear_of_rounding, exact_ranks
 from .segments import constant
-
-_NORMALIZER_MARGIN = 100  # on the rank rule, which keeps det(I + Ω) within 1e-3
 
 
 def _stacked(matrices: Array) -> Array:
@@ -42,6 +41,11 @@ class Conditionals(NamedTuple):
             return schur(block[:w, :w], block[:w, w:], block[w:, w:], model.eps)
 
         return Conditionals(blocks, *jax.vmap(jax.vmap(condition))(blocks))
+
+    @property
+    def diagonals(self) -> Array:
+        """(M, r, n): that of L on the segment."""
+        return diagonal_of(self.blocks)[..., self.pivots.shape[-1] :]
 
     def reach(self, model: Model, items: Array, enough: Array) -> Array:
         """(M, r): the largest size that the exact structure allows, or a size above ``enough``."""
@@ -73,13 +77,18 @@ class Conditionals(NamedTuple):
     def log_normalizers(self, model: Model, sizes: Array, wanted: Array, top: int) -> Array:
         """(M, r, C), for ``sizes`` (r, C) up to ``top``; NaN where rounding would decide it."""
         n = self.omegas.shape[-1]
-        omegas = _stacked(self.omegas)
+        omegas, diagonals = _stacked(self.omegas), _stacked(self.diagonals)
         if model.prior is None:
             shifted, counts = jnp.moveaxis(omegas + jnp.eye(n), 0, -1), jnp.full(len(omegas), n)
-            logs = log_det_and_inverse(shifted, counts, _NORMALIZER_MARGIN * model.eps)[0]
-            return jnp.where(logs > -jnp.inf, logs, jnp.nan).reshape(*wanted.shape[:2], 1)
+            logs, inverses = log_det_and_inverse(shifted, counts, model.eps)
+            losses = lax.stop_gradient((1 + diagonals) * jnp.diagonal(inverses))
+            doubt = rounding(model.eps) * jnp.linalg.norm(losses, axis=1)
+            usable = (logs > -jnp.inf) & (doubt < max_doubt(model.eps))
+            return jnp.where(usable, logs, jnp.nan).reshape(*wanted.shape[:2], 1)
         asked = (sizes[..., None] == jnp.arange(top + 1)) & wanted[..., None]
-        logs = log_polynomials(omegas, asked.any(2).reshape(-1, top + 1), model.eps)
+        needed = asked.any(2).reshape(-1, top + 1)
+        logs = log_polynomials(omegas, needed | jnp.pad(needed[:, 1:], ((0, 0), (0, 1))), model.eps)
+        logs = clear_of_rounding(logs, diagonals, model.eps)
         return jnp.where(asked, logs.reshape(*wanted.shape[:2], 1, top + 1), 0.0).sum(-1)
 
 

@@ -25,7 +25,7 @@ def masks_log_probs(model: Model, cells: Array, masks: Array, tops: tuple[int, .
     chosen, course = model.segments.table(masks), model.course(cells)
     sizes = chosen.sum(-1)
     counts = before(sizes)
-    enough = sizes if course is None else course.last_relevant(counts)
+    enough = sizes if course is None else jnp.maximum(sizes, course.last_relevant(counts))
     logs, reach = log_factors(model, cells, chosen[:, :, None], enough, tops)
     logs = logs[..., 0, 0]
     if course is not None:

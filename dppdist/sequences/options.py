@@ -16,7 +16,7 @@ from jax.scipy.special import logsumexp
 from .. import sampling
 from .._numerics.arrays import diagonal_of
 from .._numerics.pivoting import pivoted_cholesky
-from .._numerics.rank import max_doubt, rounding, singular_below
+from .._numerics.rank import singular_below
 from .._numerics.sets import to_masks
 from .._numerics.spectra import Need
 from ..kernels.dense import Entries
@@ -25,6 +25,7 @@ from ..kernels.structure import Structure
 from ..mcmc.chains import choose
 from .factors import Conditionals
 from .model import Course, Model
+from .ranks import clear_of_rounding
 from .segments import MAX_ENUMERATED
 
 
@@ -57,16 +58,11 @@ class Listed(NamedTuple):
 
         def listed(omega: Array, diagonal: Array) -> Listed:
             scale = jnp.maximum(diagonal_of(omega).max(), 1e-300)
-            diagonal = diagonal / scale
-            minors = _all_minors(omega / scale, singular_below(eps, n) * diagonal)
+            minors = _all_minors(omega / scale, singular_below(eps, n) * diagonal / scale)
             totals = by_size @ minors
-            # e_k / e_(k-1) is near the k-th eigenvalue, whose rounding is on the scale of the k-th
-            # largest diagonal entry of L.
-            above = jnp.sum(diagonal[:, None] <= diagonal, axis=1)
-            kth = jnp.where(above >= np.arange(1, n + 1)[:, None], diagonal, 0.0).max(1)
-            clear = totals[1:] > rounding(eps) / max_doubt(eps) * kth * totals[:-1]
-            usable = jnp.where(np.tri(n + 1, n, -1, bool), clear, True).all(1)
             logs = jnp.log(totals) + np.arange(n + 1) * jnp.log(scale)
+            logs = clear_of_rounding(logs, diagonal, eps)
+            usable = jnp.where(np.tri(n + 1, dtype=bool), ~jnp.isnan(logs), True).all(1)
             return Listed(jnp.where(usable, logs, jnp.nan), minors, totals)
 
         return jax.vmap(listed)(omegas, diagonals)
@@ -108,17 +104,18 @@ class Searched(NamedTuple):
     log_minors: Array  # (M, n + 1): of their first k
 
     @staticmethod
-    def of(omegas: Array, eps: float) -> "Searched":
+    def of(omegas: Array, diagonals: Array, eps: float) -> "Searched":
         n = omegas.shape[-1]
 
-        def searched(omega: Array) -> Searched:
+        def searched(omega: Array, diagonal: Array) -> Searched:
             kernel = Entries(omega, eps)._decompose(Need(n, 0.0))
             greedy = pivoted_cholesky(lambda j: omega[j], diagonal_of(omega), n, eps)
             gains = 2 * jnp.log(greedy.rows[jnp.arange(n), greedy.pivots])
             logs = jnp.pad(jnp.cumsum(gains), (1, 0))
-            return Searched(usable_log_polynomials(kernel, n), kernel, greedy.pivots, logs)
+            table = clear_of_rounding(usable_log_polynomials(kernel, n), diagonal, eps)
+            return Searched(table, kernel, greedy.pivots, logs)
 
-        return jax.vmap(searched)(omegas)
+        return jax.vmap(searched)(omegas, diagonals)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -141,10 +138,8 @@ class Searched(NamedTuple):
 
 def options_of(model: Model, local: Conditionals) -> Listed | Searched:
     """For conditionals with one row."""
-    omegas, n = local.omegas[:, 0], local.omegas.shape[-1]
-    if n > MAX_ENUMERATED:
-        return Searched.of(omegas, model.eps)
-    return Listed.of(omegas, diagonal_of(local.blocks[:, 0])[:, -n:], model.eps)
+    kind = Searched if local.omegas.shape[-1] > MAX_ENUMERATED else Listed
+    return kind.of(local.omegas[:, 0], local.diagonals[:, 0], model.eps)
 
 
 def log_chances(

@@ -114,7 +114,8 @@ def require_sound(model: Model) -> Array:
     """For each member, whether its blocks are valid kernels with no dead end, as concrete must."""
     unweighted = on_device(np.ones((1,) * model.weights.ndim))
     sound = np.ones(unweighted.shape[:-1], bool)
-    if not model.exact and all(kernel._trusted for kernel in model.kernels):
+    trusted = not model.exact and all(kernel._trusted for kernel in model.kernels)
+    if trusted or 0 in model.batch_shape:
         return on_device(sound)
     # Without the other parameters, a constant kernel is checked once, and can raise.
     found = faults(Model(model.kernels, unweighted, model.stock, None, model.segments, model.exact))

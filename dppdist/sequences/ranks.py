@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -16,12 +17,26 @@ from .._numerics.arrays import diagonal_of
 from .._numerics.batching import map_chunks
 from .._numerics.determinants import MAX_SWEEP, log_det_and_inverse, pad_with_identity
 from .._numerics.pivoting import Pivoted, pivoted_cholesky
-from .._numerics.rank import singular_below
+from .._numerics.rank import max_doubt, rounding, singular_below
 from .._numerics.tracing import compiled
 from ..kernels import checks
 from .model import Model, previous
 
 _MARGIN = 8  # for the growth of rounding over many pivots
+
+
+def clear_of_rounding(logs: Array, diagonal: Array, eps: float) -> Array:
+    """log e_k(Ω) on the last axis, with NaN where the rounding of L would decide it.
+
+    e_k / e_(k-1) is near Ω's k-th eigenvalue, whose rounding is on the scale of the k-th largest
+    entry of L's ``diagonal``, however small Ω is.
+    """
+    fixed, diagonal = lax.stop_gradient((logs, diagonal))
+    above = jnp.sum(diagonal[..., None] <= diagonal[..., None, :], axis=-1)
+    among = above[..., None, :] >= np.arange(1, logs.shape[-1])[:, None]
+    kth = jnp.where(among, diagonal[..., None, :], 0.0).max(-1)
+    clear = jnp.diff(fixed) > jnp.log(rounding(eps) / max_doubt(eps) * kth)
+    return jnp.where(jnp.concatenate([jnp.ones_like(clear[..., :1]), clear], -1), logs, jnp.nan)
 
 
 def _unit(block: Array) -> Array:

@@ -12,12 +12,24 @@ from ..kernels import checks
 
 MAX_LENGTH = 2048
 MAX_ENUMERATED = 12  # all the subsets of a segment up to this length are tried
-_GROUP_LIMITS = (MAX_ENUMERATED, 48)
 
 
 def constant(array: np.ndarray) -> Array:
     """An array for compiled code. XLA would fold operations on it with a slow interpreter."""
     return lax.optimization_barrier(jnp.asarray(array))
+
+
+def _grouped(spans: np.ndarray) -> np.ndarray:
+    """A group for each octave of length. Each is compiled, so it joins a wider if that is cheap."""
+    octaves = np.ceil(np.log2(np.maximum(spans / MAX_ENUMERATED, 1))).astype(int)
+    widest = 0
+    for octave in np.unique(octaves[octaves > 0])[::-1]:
+        own = octaves == octave
+        if widest and np.sum(widest**2 - spans[own] ** 2) <= np.sum(spans**2):
+            octaves[own] = octaves[(spans == widest).argmax()]
+        else:
+            widest = spans[own].max()
+    return np.unique(octaves, return_inverse=True)[1]
 
 
 class Segments:
@@ -54,7 +66,7 @@ class Segments:
         self.lengths, self.num_items, self.longest = lengths, num_items, int(lengths.max())
         self.starts = np.cumsum(lengths) - lengths
         spans = np.maximum(lengths, np.r_[0, lengths[:-1]])
-        _, self.group_of = np.unique(np.searchsorted(_GROUP_LIMITS, spans), return_inverse=True)
+        self.group_of = _grouped(spans)
         self.groups = [np.flatnonzero(self.group_of == g) for g in range(self.group_of.max() + 1)]
         self.widths = tuple(int(spans[group].max()) for group in self.groups)
         self._even = bool((lengths[:-1] == self.longest).all())
@@ -95,10 +107,13 @@ class Segments:
         """The number of items in each segment, for concrete masks (..., N)."""
         return np.add.reduceat(masks, self.starts, axis=-1, dtype=int)
 
-    def room(self, tops: tuple[int, ...]) -> Array:
+    def room(self, tops: tuple[int, ...]) -> np.ndarray:
         """(T,): the size that fits both a segment's group and that of the next, which reads it."""
         own = np.array(tops)[self.group_of]
-        return constant(np.minimum(own, np.append(own[1:], own[-1])))
+        return np.minimum(own, np.append(own[1:], own[-1]))
+
+    def doubled(self, tops: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(min(2 * top, width) for top, width in zip(tops, self.widths, strict=True))
 
     def largest(self, sizes: np.ndarray) -> list[int]:
         """For each group, the largest of the ``sizes`` (..., T) in its segments or just before."""
