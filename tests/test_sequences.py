@@ -52,6 +52,16 @@ def test_variants_equal_enumeration(case):
     check_law(d.log_prob(MASKS), probs)
 
 
+def test_single_segments_given_another_past():
+    d, law = SeqGDPP(FULL, LENGTHS, 4), stepper(FULL, LENGTHS, 4)[1]
+    past, laws = [1, 0, 1, 0, 1, 1, 1], [law(0, (), 0), law(1, (0, 2), 2), law(2, (), 2)]
+    modes = d.segment_modes(past)
+    assert np.flatnonzero(modes).tolist() == [i for p in laws for i in max(p, key=p.get)]
+    np.testing.assert_allclose(
+        np.exp(d.segment_log_probs(modes, past)), [max(p.values()) for p in laws]
+    )
+
+
 def test_one_segment_is_a_dpp_or_a_gdpp():
     np.testing.assert_allclose(SeqDPP(FULL, N).log_prob(MASKS), DPP(FULL).log_prob(MASKS))
     same = GDPP.from_size_marginal(FULL, np.exp(-0.5 * (np.arange(N + 1) - 3) ** 2))

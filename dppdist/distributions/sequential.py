@@ -34,14 +34,19 @@ _NO_ROOM = (
 
 
 @compiled
-def _where_valid(logs: Array, valid: Array) -> Array:
-    return jnp.where(valid, logs.reshape(valid.shape), -jnp.inf)
+def _where_valid(logs: Array, valid: Array, *, total: bool) -> Array:
+    logs = jnp.where(valid[..., None], logs.reshape(*valid.shape, logs.shape[-1]), -jnp.inf)
+    return logs.sum(-1) if total else logs
 
 
 @compiled
 def _items(masks: Array, whole: Array) -> Array:
     items = jnp.where(masks, jnp.arange(masks.shape[-1], dtype=jnp.int32), -1)
     return jnp.where(whole[..., None], items, FAILED)
+
+
+def _as_rows(masks: Any) -> Any:
+    return namespace(masks).asarray(masks).reshape(-1, masks.shape[-1])
 
 
 def _as_view(masks: Any, whole: Any, view: View) -> Array:
@@ -91,14 +96,15 @@ class Sequential(SubsetDistribution):
         cells = namespace(owners).broadcast_to(owners.clip(0), shape).ravel()
         return cells, xp.broadcast_to(sound, shape)
 
-    def _masks_log_prob(self, masks: Any, valid: Any = True) -> Array:
+    def _masks_log_prob(
+        self, masks: Any, valid: Any, past: Any = None, total: bool = True
+    ) -> Array:
         shape = masks.shape[:-1]
-        if math.prod(shape) == 0:
-            return on_device(np.zeros(shape))
         cells, sound = self._cells(shape)
-        xp = namespace(masks)
-        logs = log_probs(self._model, cells, xp.asarray(masks).reshape(-1, masks.shape[-1]))
-        return _where_valid(logs, sound & valid)
+        logs: Any = np.zeros((0, len(self._model.segments)))
+        if len(cells):
+            logs = log_probs(self._model, cells, *jax.tree.map(_as_rows, (masks, past)))
+        return _where_valid(logs, sound & valid, total=total)
 
     def _read_masks(self, observed: Observed, shape: tuple[int, ...]) -> tuple[Any, Any]:
         """Boolean masks with the leading ``shape``, and whether each came from a set."""
@@ -111,6 +117,40 @@ class Sequential(SubsetDistribution):
     def _log_prob(self, observed: Observed) -> Array:
         shape = require_broadcast(observed, self.batch_shape)
         return self._masks_log_prob(*self._read_masks(observed, shape))
+
+    def segment_log_probs(self, value: ArrayLike, past: ArrayLike | None = None) -> Array:
+        """log P(x_t | the choices before t) for each segment, of shape (..., T).
+
+        They add up to ``log_prob``. With a mask ``past``, the earlier choices are read from it.
+
+        >>> d = SeqDPP(np.diag([3, 1, 1, 1]), 2)
+        >>> np.exp(d.segment_log_probs([1, 0, 0, 0])).round(3).tolist()
+        [0.375, 0.25]
+        """
+        observed = [self.support.read(masks) for masks in (value, past) if masks is not None]
+        shape = require_broadcast(observed[-1], require_broadcast(observed[0], self.batch_shape))
+        (masks, valid), *earlier = (self._read_masks(part, shape) for part in observed)
+        if earlier:
+            past, valid = earlier[0][0], valid & earlier[0][1]
+        return self._masks_log_prob(masks, valid, past, total=False)
+
+    def segment_modes(self, past: ArrayLike) -> Array:
+        """A mask of each segment's most probable choice, given those of ``past`` before it.
+
+        >>> SeqDPP(np.diag([3, 0.5, 0.25, 2]), 2).segment_modes([0, 1, 0, 0]).tolist()
+        [1, 0, 0, 1]
+        """
+        observed = self.support.read(past)
+        shape = require_broadcast(observed, self.batch_shape)
+        (masks, valid), (cells, sound) = self._read_masks(observed, shape), self._cells(shape)
+        if not len(cells):
+            return _as_view(masks, sound, self._view)
+        modes, found, _ = ancestral.walk(self._model, cells, None, _as_rows(masks))
+        xp = namespace(modes)
+        whole = xp.asarray(found).reshape(shape) & sound & valid
+        if is_concrete(whole) and not whole.all():
+            raise ValueError(f"past is not a mask of zeros and ones, or after it {_NO_ROOM}.")
+        return _as_view(xp.asarray(modes).reshape(masks.shape), whole, self._view)
 
     def _checked(self, masks: Any, whole: Any, refusal: str) -> tuple[Any, Any]:
         """Masks, and whether each has a positive probability, which concrete ones must."""

@@ -58,17 +58,18 @@ def _step(width: int, model: Model, fixed: Any, state: Any, turn: Any) -> tuple[
 
 
 @compiled
-def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, ...]:
+def walk(model: Model, cells: Array, key: Array | None, past: Array | None = None) -> tuple:
     """Masks (B, N): draws, or without a key the classic decoding.
 
     With them come whether each is whole, and whether it is sure to have a finite ``log_prob``.
+    With masks ``past``, each step is given their choices in place of the walk's own.
     """
     model, segments = lax.stop_gradient(model), model.segments
     steps = [functools.partial(_step, width, model) for width in segments.widths]
     groups = constant(segments.group_of)
 
-    def sequence(row: tuple[Array, Array | None]) -> tuple[Array, ...]:
-        cell, key = row
+    def sequence(row: tuple) -> tuple[Array, ...]:
+        cell, key, past = row
         own = (
             model.items(cell[None]),
             model.course(cell[None]),
@@ -78,14 +79,17 @@ def walk(model: Model, cells: Array, key: Array | None) -> tuple[Array, ...]:
         keys = None if key is None else jax.random.split(key, len(segments))
 
         def step(state: tuple[Array, Array], turn: tuple) -> tuple[tuple, tuple]:
-            mask, *flags = lax.switch(turn[0], steps, (cell, weights), state, turn[1:])
-            return (jnp.where(mask, turn[1], -1), state[1] + mask.sum()), (mask, *flags)
+            group, imposed, items, *rest = turn
+            mask, *flags = lax.switch(group, steps, (cell, weights), state, (items, *rest))
+            given = mask if imposed is None else imposed
+            return (jnp.where(given, items, -1), state[1] + given.sum()), (mask, *flags)
 
         start = jnp.full_like(items[0], -1), jnp.zeros((), int)
-        masks, found, safe = lax.scan(step, start, (groups, items, course, keys))[1]
+        masks, found, safe = lax.scan(step, start, (groups, past, items, course, keys))[1]
         return segments.flat(masks), found.all(), safe.all()
 
-    rows = cells, None if key is None else jax.random.split(key, len(cells))
+    keys = None if key is None else jax.random.split(key, len(cells))
+    rows = cells, keys, None if past is None else segments.table(past)
     if len(cells) == 1:
         return lax.map(sequence, rows)
     listed = len(model.kernels) << (min(segments.longest, MAX_ENUMERATED) + 3)

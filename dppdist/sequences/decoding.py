@@ -18,7 +18,7 @@ from .._numerics.tracing import compiled, is_concrete
 from .ancestral import walk
 from .factors import Conditionals, log_factors
 from .lattice import IMPOSSIBLE, Lattice, counts_of, find_path, follow
-from .likelihood import masks_log_probs, room_for
+from .likelihood import room_for, segment_logs
 from .model import Model, previous
 from .options import all_subsets, log_chances, options_of, usable_reach
 from .segments import MAX_ENUMERATED, constant
@@ -38,7 +38,8 @@ def _by_enumeration(model: Model, cells: Array, totals: Array | None) -> Array:
 
     def best(row: tuple[Array, Array | None]) -> Array:
         cell, total = row
-        logs = masks_log_probs(model, jnp.full(len(masks), cell), masks, model.segments.widths)
+        logs = segment_logs(model, jnp.full(len(masks), cell), masks, None, model.segments.widths)
+        logs = logs.sum(1)
         return masks[
             first_max(logs if total is None else jnp.where(masks.sum(1) == total, logs, -jnp.inf))
         ]

@@ -119,15 +119,21 @@ def _of_rows(model: Model, rows: tuple[Array, ...]) -> tuple[Array, Array]:
 
 
 def log_factors(
-    model: Model, cells: Array, pools: Array, enough: Array, tops: tuple[int, ...]
+    model: Model,
+    cells: Array,
+    pools: Array,
+    enough: Array,
+    tops: tuple[int, ...],
+    pasts: Array | None = None,
 ) -> tuple[Array, Array]:
     """The factors (B, T, C, C) of each pair of candidates, and the reach (B, T, C) after each.
 
     ``pools`` (B, T, C, longest) are masks of the candidates for each segment. The first axis of
-    C is that of the segment before. No candidate in a group is above its entry of ``tops``.
+    C is that of the segment before, whose candidates are its ``pasts`` if there are any. No
+    candidate in a group is above its entry of ``tops``.
     """
     segments, (count, _, pool, _) = model.segments, pools.shape
-    items, earlier = model.items(cells), previous(pools, False)
+    items, earlier = model.items(cells), previous(pools if pasts is None else pasts, False)
     starts = constant(segments.starts.astype("int32"))
     logs = jnp.zeros((count, len(segments), pool, pool))
     reach = jnp.zeros(logs.shape[:-1], int)

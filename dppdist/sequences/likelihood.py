@@ -21,42 +21,47 @@ def room_for(segments: Segments, sizes: np.ndarray) -> tuple[int, ...]:
     return tuple(min(round_up(max(size, 2), 2), width) for size, width in pairs)
 
 
-def masks_log_probs(model: Model, cells: Array, masks: Array, tops: tuple[int, ...]) -> Array:
+def segment_logs(
+    model: Model, cells: Array, masks: Array, past: Array | None, tops: tuple[int, ...]
+) -> Array:
+    """(B, T): log P(x_t | the choices of ``past``, or else of ``masks``, before t)."""
     chosen, course = model.segments.table(masks), model.course(cells)
-    sizes = chosen.sum(-1)
-    counts = before(sizes)
+    earlier = chosen if past is None else model.segments.table(past)
+    sizes, counts = chosen.sum(-1), before(earlier.sum(-1))
     enough = sizes if course is None else jnp.maximum(sizes, course.last_relevant(counts))
-    logs, reach = log_factors(model, cells, chosen[:, :, None], enough, tops)
+    logs, reach = log_factors(model, cells, chosen[:, :, None], enough, tops, earlier[:, :, None])
     logs = logs[..., 0, 0]
     if course is not None:
         table = course.log_probs(counts, reach[..., 0], model.segments.longest)
         own = sizes[..., None] == jnp.arange(model.segments.longest + 1)
         logs += jnp.where(own, table, 0.0).sum(-1)
-    total = logs.sum(-1)
-    return jnp.where(total > -jnp.inf, total, -jnp.inf)
+    return jnp.where(logs > -jnp.inf, logs, -jnp.inf)
 
 
 @compiled
-def _log_probs(model: Model, cells: Array, masks: Array, *, tops: tuple[int, ...]) -> Array:
-    return masks_log_probs(model, cells, masks, tops)
+def _known_logs(
+    model: Model, cells: Array, masks: Array, past: Array | None, *, tops: tuple[int, ...]
+) -> Array:
+    return segment_logs(model, cells, masks, past, tops)
 
 
 @compiled
-def _traced_log_probs(model: Model, cells: Array, masks: Array) -> Array:
+def _traced_logs(model: Model, cells: Array, masks: Array, past: Array | None) -> Array:
     """Most choices are far smaller than their segments, which is then known only at run time."""
     segments = model.segments
     narrow = tuple(min(width, max(4, width // 8)) for width in segments.widths)
-    wide = functools.partial(masks_log_probs, tops=segments.widths)
+    wide = functools.partial(segment_logs, tops=segments.widths)
     if 2 * max(narrow) > segments.longest or masks.size * segments.longest < _MIN_WORK:
-        return wide(model, cells, masks)
-    fits = jnp.all(segments.table(masks).sum(-1) <= segments.room(narrow))
-    usual = functools.partial(masks_log_probs, tops=narrow)
-    return lax.cond(fits, usual, jax.checkpoint(wide), model, cells, masks)
+        return wide(model, cells, masks, past)
+    sizes = segments.table(jnp.stack(jax.tree.leaves((masks, past)))).sum(-1)
+    usual = functools.partial(segment_logs, tops=narrow)
+    fits = jnp.all(sizes <= segments.room(narrow))
+    return lax.cond(fits, usual, jax.checkpoint(wide), model, cells, masks, past)
 
 
-def log_probs(model: Model, cells: Array, masks: Array) -> Array:
-    """For boolean ``masks`` (B, N). Concrete ones show how large the choices are."""
-    if not is_concrete(masks):
-        return _traced_log_probs(model, cells, masks)
-    tops = room_for(model.segments, model.segments.sizes(np.asarray(masks)))
-    return _log_probs(model, cells, masks, tops=tops)
+def log_probs(model: Model, cells: Array, masks: Array, past: Array | None = None) -> Array:
+    """`segment_logs` for boolean ``masks`` (B, N). Concrete ones show how large the choices are."""
+    if not is_concrete(masks, past):
+        return _traced_logs(model, cells, masks, past)
+    sizes = model.segments.sizes(np.stack(jax.tree.leaves((masks, past))))
+    return _known_logs(model, cells, masks, past, tops=room_for(model.segments, sizes))
