@@ -1,0 +1,1 @@
+"""Summaries of videos and documents."""
