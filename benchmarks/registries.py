@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from dppdist.models import baskets
 
 from dppdist import DPP
-from dppdist.models import baskets
 
 from .data import data_file
 from .timing import Row
@@ -93,6 +93,7 @@ def evaluate(category: str) -> Row:
         "target": TARGETS[category],
         "plain_dpp": dpp,
         "margin": ours - max(TARGETS[category], dpp),
+        "one_segment": held_out(data, held)[1],
         **completion(fit, masks[~held], masks[held]),
     }
 

@@ -4,15 +4,15 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from dppdist.models import baskets
+from dppdist.models.baskets import variational
+from dppdist.models.baskets.design import describe
 from numpy.testing import assert_allclose
 from numpyro import handlers
 from reference import all_masks, enumerate_law, log_polynomials
 from scipy import special, stats
 
 from dppdist.diagnostics import groups_of, load_fit, save_fit
-from dppdist.models import baskets
-from dppdist.models.baskets import variational
-from dppdist.models.baskets.design import describe
 
 ITEMS = [11, 12, 13, 14, 15, 16]
 KINDS = np.array([0, 0, 0, 1, 1, 2])
@@ -57,7 +57,8 @@ def laws(fit):
 
     def law(draw):
         x = {name: values.to_numpy()[0, draw] for name, values in sites.items()}
-        popularity = x["_popularity"] + x["group_sd_popularity"] * x["_group_popularity"][1]
+        east, west = x["group_sd_popularity"] * x["_group_popularity"]
+        popularity = x["_popularity"] + (west - east) / 2
         level, slope = x["_segment_share"]
         shares = special.softmax(level + 2 * slope * np.log(np.maximum(SIZES, 1) / 6 ** (1 / 3)), 0)
         return sum(

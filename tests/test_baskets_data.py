@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
-
 from dppdist.models import baskets
 from dppdist.models.baskets.batches import batches, index_vectors
 from dppdist.models.baskets.design import describe
+from scipy import sparse
 
 LISTS = [["tea", "jam"], ["egg"], ["jam", "egg", "bun"]]
 ITEMS = ["bun", "egg", "jam", "tea"]
@@ -121,4 +120,4 @@ def test_batches_hold_each_basket_once_and_huge_ones_apart(one_shape):
         found = (index_vectors(matrix[part.rows], part.width) >= 0).sum(1)
         assert found.tolist() == sizes[part.rows].tolist()
         assert found.min() >= part.least and (groups[part.rows] == part.group).all()
-    assert sum(part.count * part.width for part in parts) < 5 * sizes.sum()
+    assert sum(part.length * part.width for part in parts) < 5 * sizes.sum()

@@ -165,6 +165,7 @@ def _cover(
         target = jnp.maximum(jnp.minimum(size, rank) - 0.25, 0.25)
         log_radius = _log_radius(factor, diagonal, target)
         _, variance, log_total, error = _size_moments(factor, diagonal, log_radius)
+        # Fewer than _NODES are all the nodes that any size up to max_size can need.
         half = jnp.fmax(nodes, jnp.ceil(6.5 * jnp.sqrt(variance) + 6) * (nodes == _NODES))
         circle = Circle(log_radius, log_total, half)
         law = _size_law(factor, diagonal, circle, nodes, max_size)
@@ -201,7 +202,10 @@ def polynomials_on_circles(
 ) -> Polynomials:
     """e_k for k from ``min_size`` to ``max_size``. The entries of smaller sizes are zero."""
     nodes = min(math.ceil(min(13 * math.sqrt(max_size) + 20, len(factor) + 1) / 2), _NODES)
-    table, *made = _cover(*lax.stop_gradient((factor, diagonal)), min_size, max_size, nodes)
+    constants = lax.stop_gradient((factor, diagonal))
+    table, circles, owners, gains = _cover(*constants, min_size, max_size, nodes)
+    # Derivatives go over the circles once more, with the radii that were found.
     again = functools.partial(_mantissas_on_circle, nodes=nodes)
-    proxy = dynamic_sum(again, made[1].max() + 1, (factor, diagonal, *made), floats(max_size + 1))
+    tree = factor, diagonal, circles, owners, gains
+    proxy = dynamic_sum(again, owners.max() + 1, tree, floats(max_size + 1))
     return table._replace(mantissa=attach(table.mantissa, proxy))

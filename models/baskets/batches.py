@@ -17,14 +17,14 @@ _BANDS = np.array([32, 128, 512, 2048, MAX_SIZE])  # the largest size of each
 
 class Batch(NamedTuple):
     rows: np.ndarray
-    count: int  # the rows, with padding
+    length: int  # the rows, with padding
     least: int  # the band of sizes
     width: int
     group: int
 
     @property
     def padded(self) -> np.ndarray:
-        return np.resize(self.rows, self.count)
+        return np.resize(self.rows, self.length)
 
 
 def index_vectors(matrix: sparse.csr_array, width: int) -> np.ndarray:

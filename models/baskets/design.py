@@ -18,7 +18,12 @@ MAX_SIZE = 5000
 DEFAULT_RANK = 5
 SIZE_LAWS = "free", "negative_binomial"
 _MAX_WORK = 10**8
-_AXES = {"kinds": ["item"], "features": ["item", "feature"], "covariates": ["item", "covariate"]}
+_AXES = {
+    "kinds": ["item"],
+    "features": ["item", "feature"],
+    "covariates": ["item", "covariate"],
+    "group_sizes": ["group"],
+}
 
 
 class Design(eqx.Module):
@@ -39,6 +44,7 @@ class Design(eqx.Module):
     kinds: Any = None  # (N,): the number of each item's kind; -1 if it is the only one of its kind
     features: Any = None  # (N, F)
     covariates: Any = None  # (N, P)
+    group_sizes: Any = None  # (G,): the baskets in each group
 
     @property
     def max_size(self) -> int:
@@ -125,6 +131,7 @@ def describe(
         _require_separate_effects(fields["covariates"])
     if data.groups is not None:
         fields["num_groups"], coords["group"] = len(data.groups), data.groups
+        fields["group_sizes"] = np.bincount(data.group_codes, minlength=len(data.groups))
     width = fields.get("rank", fields.get("num_kinds", 0))
     if count * width**2 > _MAX_WORK:
         raise ValueError(
@@ -146,7 +153,6 @@ def to_dataset(design: Design, coords: dict[str, pd.Index]) -> "xr.Dataset":
 
 def from_dataset(dataset: "xr.Dataset") -> Design:
     names = (field.name for field in dataclasses.fields(Design) if field.name not in _AXES)
-    return Design(
-        **{name: np.asarray(dataset.attrs[name]).item() for name in names},
-        **{name: dataset[name].to_numpy() for name in _AXES if name in dataset},
-    )
+    fields: dict[str, Any] = {name: np.asarray(dataset.attrs[name]).item() for name in names}
+    fields |= {name: dataset[name].to_numpy() for name in _AXES if name in dataset}
+    return Design(**fields)

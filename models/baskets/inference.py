@@ -49,7 +49,9 @@ def _dims(design: Design) -> dict[str, list[str]]:
 def _by_nuts(prior: Prior, design: Design, data: Baskets, names: Any, options: Any) -> Groups:
     if "num_steps" in options:
         raise ValueError("num_steps is an option of SVI. Pass method='svi' with it.")
-    options = {"num_samples": 500, "num_chains": 4, **options}
+    # The spread between groups bends the posterior, which then needs shorter steps.
+    accept = 0.95 if design.num_groups > 1 else 0.8
+    options = {"num_samples": 500, "num_chains": 4, "target_accept_prob": accept, **options}
     draws = [fitting.as_count(options[name], name, 1) for name in ("num_samples", "num_chains")]
     options.setdefault("log_likelihood", len(data) * np.prod(draws) <= _MAX_SCORES)
     arguments = prior, design, data.to_frame().to_numpy(), data.group_codes
@@ -80,7 +82,7 @@ def _warn_if_unreliable(groups: Groups) -> None:
         warnings.warn(
             f"The draws are not reliable: the largest R-hat is {r_hat:.2f}, and "
             f"{int(diverging.sum())} diverged. Raise num_warmup and num_samples, or pass "
-            "target_accept_prob=0.95.",
+            "target_accept_prob=0.99.",
             stacklevel=3,
         )
 

@@ -205,7 +205,7 @@ def substitutes(
     _require_prob(prob)
     posterior = Posterior(fit, prior, num_draws)
     if group is None and posterior.groups is not None:
-        group = posterior.groups[np.bincount(posterior.data["basket_group"]).argmax()]
+        group = posterior.groups[posterior.design.group_sizes.argmax()]
     code = _one_basket(posterior, [], group).group_codes[0]
     pairs = _pairs(posterior, item, among)
     singles = sparse.eye_array(len(posterior.items), dtype=bool, format="csr")

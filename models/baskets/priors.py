@@ -29,11 +29,13 @@ def _normal(name: str, *shape: int) -> Array:
 
 
 def _by_group(name: str, design: Design, *shape: int) -> Any:
-    """How each group deviates from the common value, by a spread that is learned."""
+    """How each group deviates from the average over all baskets, by a spread that is learned."""
     if design.num_groups < 2:
         return 0.0
     spread = numpyro.sample(f"group_sd_{name}", dist.HalfNormal(0.5))
-    return spread * _normal(f"_group_{name}", design.num_groups, *shape)
+    deviations = spread * _normal(f"_group_{name}", design.num_groups, *shape)
+    # Centred, so that the average cannot trade off against them along a ridge.
+    return deviations - jnp.average(deviations, 0, design.group_sizes)
 
 
 def _from_kinds(design: Design) -> kernels.Kernel:

@@ -29,7 +29,7 @@ def _kernel(law: Law, segment: Array, group: Array) -> kernels.Kernel:
 
 
 @eqx.filter_jit
-def _draw(kernel: kernels.Kernel, sizes: Array, width: int, seed: Array) -> Array:
+def _draw(kernel: kernels.Kernel, sizes: Any, width: int, seed: Any) -> Array:
     return KDPP(kernel, sizes, max_size=width).indexed().sample(jax.random.key(seed))
 
 

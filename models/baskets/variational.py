@@ -67,7 +67,7 @@ class _Objective:
 
         def arguments(number: int) -> tuple:
             batch = parts[number]
-            weights = float(len(parts)) * (np.arange(batch.count) < len(batch.rows))
+            weights = float(len(parts)) * (np.arange(batch.length) < len(batch.rows))
             sets = index_vectors(data.matrix[batch.padded], batch.width)
             return sets, weights, batch.least, np.array(batch.group)
 
@@ -91,7 +91,7 @@ class _Objective:
         shapes = jax.eval_shape(unconstrained, jax.random.key(0))
         start = {name: rng.normal(0, _FIRST_SCATTER, x.shape) for name, x in shapes.items()}
         logs = np.log(self.data.matrix.sum(0) + 0.5)
-        if np.shape(start.get("_popularity")) == logs.shape:
+        if np.shape(start.get("_popularity", 0)) == logs.shape:
             start["_popularity"] = logs - logs.mean()
         return start
 
