@@ -1,0 +1,273 @@
+"""What all the summarizers share: `fit`, `summarize`, `save` and `load`."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ..fitting import as_count
+from ..saving import load_model, save_model
+from ..training import Check, Params, train
+from .data import Example, Shots, Video, as_shots, scales_of
+from .losses import margin_loss
+
+_MARGIN_RATE = 0.1  # of the learning rate: the margin refines a fit by maximum likelihood
+_MAX_SEGMENT = 64
+_KINDS: dict[str, type["Summarizer"]] = {}
+
+
+@dataclass
+class _Trained:
+    params: Params = field(default_factory=dict)
+    scales: Params = field(default_factory=dict)
+    history: list[Check] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """A model's loss, equal for equal settings, so that fits share their compilation."""
+
+    model: "Summarizer"
+
+    def __call__(self, params: Params, example: Example, key: Array) -> Array:
+        return self.model._loss(params, example, key)
+
+
+class _Examples(Sequence[Example]):
+    """Every summary of every video, padded only when it is needed."""
+
+    def __init__(self, videos: list[Video], scales: Params, segment: int, total: int) -> None:
+        self.pairs = [(video, summary) for video in videos for summary in video.summaries]
+        self.scales, self.segment, self.share = scales, segment, 1 / total
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: Any) -> Any:
+        video, summary = self.pairs[index]
+        shots = as_shots(video, self.scales, self.segment)
+        return Example(shots, np.bincount(summary, minlength=len(shots.real)) > 0, self.share)
+
+
+@partial(jax.jit, static_argnums=0)
+def _forward(model: "Summarizer", params: Params, shots: Shots) -> Any:
+    return model._forward(params, shots)
+
+
+def _labelled(videos: Any, name: str) -> list[Video]:
+    videos = list(videos) if isinstance(videos, Iterable) else [videos]
+    for index, video in enumerate(videos):
+        if not isinstance(video, Video) or not video.summaries:
+            raise ValueError(
+                f"{name}[{index}] must be a Video with at least one summary: "
+                "Video(features, summaries=[[3, 17, 40]])."
+            )
+    return videos
+
+
+def _split(videos: list[Video], seed: int) -> tuple[list[Video], list[Video]]:
+    """Hold out a fifth. Queries on the same shots stay together, if there are enough videos."""
+    names = [hash(video.features.tobytes()) for video in videos]
+    if len(set(names)) < 5:
+        names = list(range(len(videos)))
+    distinct = list(dict.fromkeys(names))
+    count = max(len(distinct) // 5, min(len(distinct) - 1, 1))
+    held = {
+        distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))[:count]
+    }
+    pairs = list(zip(videos, names, strict=True))
+    return [v for v, name in pairs if name not in held], [v for v, name in pairs if name in held]
+
+
+def _require_width(videos: list[Video], width: int) -> None:
+    for video in videos:
+        if video.features.shape[1] != width:
+            raise ValueError(
+                f"A video has {video.features.shape[1]} features for each shot, and the model has "
+                f"{width}. Compute the features of all videos in the same way."
+            )
+
+
+def require_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summarizer:
+    """Learns from people's summaries. Its fields are its settings.
+
+    A new model is a frozen dataclass that writes `_init`, `_forward` and `_law`. One that is not a
+    sequential distribution writes `_loss` and `_select` in place of `_law`.
+
+    :param segment: the number of shots in a segment.
+    :param loss: "likelihood", or "margin", which refines that fit by the large-margin loss.
+    """
+
+    segment: int = 10
+    loss: str = "likelihood"
+    _trained: _Trained = field(default_factory=_Trained, init=False, repr=False, compare=False)
+
+    _losses: ClassVar[tuple[str, ...]] = ("likelihood", "margin")
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
+    def __post_init__(self) -> None:
+        require_choice(self.loss, "loss", self._losses)
+        for setting in dataclasses.fields(self):
+            if setting.type is int:
+                count = as_count(getattr(self, setting.name), setting.name, 1)
+                object.__setattr__(self, setting.name, count)
+        if self.segment > _MAX_SEGMENT:
+            raise ValueError(f"segment must be at most {_MAX_SEGMENT}, but is {self.segment}.")
+
+    def _init(self, rng: np.random.Generator, shots: Shots) -> Params:
+        """The first parameters: a flat dict of NumPy arrays."""
+        raise NotImplementedError
+
+    def _forward(self, params: Params, shots: Shots) -> Any:
+        """The arrays that `_law` needs. This is compiled, and `_law` is not when decoding."""
+        raise NotImplementedError
+
+    def _law(self, outputs: Any, real: Any, size: Any) -> Any:
+        """The distribution of summaries of about ``size`` shots."""
+        raise NotImplementedError
+
+    def _loss(self, params: Params, example: Example, key: Array) -> Array:
+        shots, chosen, _ = example
+        law = self._law(self._forward(params, shots), shots.real, chosen.sum())
+        if self.loss == "margin":
+            return margin_loss(law, chosen, self.segment)
+        return -law.log_prob(chosen)
+
+    def _select(self, params: Params, shots: Shots, length: int) -> Any:
+        """A mask of ``length`` real shots."""
+        return self._law(self._outputs(params, shots), shots.real, length).decode(length)
+
+    def _outputs(self, params: Params, shots: Shots) -> Any:
+        return _forward(dataclasses.replace(self), params, shots)
+
+    def _fitted(self) -> _Trained:
+        if not self._trained.params:
+            raise ValueError(f"This {type(self).__name__} is not trained. Call fit or load first.")
+        return self._trained
+
+    def _read(self, video: Video | ArrayLike, length: int) -> tuple[Params, Shots, int]:
+        """The parameters, the padded video and the checked length."""
+        trained, length = self._fitted(), as_count(length, "length", 0)
+        video = video if isinstance(video, Video) else Video(video)
+        _require_width([video], len(trained.scales["feature_factor"]))
+        if length > len(video):
+            raise ValueError(f"length is {length}, but the video has only {len(video)} shots.")
+        return trained.params, as_shots(video, trained.scales, self.segment), length
+
+    @property
+    def history(self) -> list[Check]:
+        """The training and validation loss at each check of the last stage of training."""
+        return list(self._fitted().history)
+
+    def _starting_point(
+        self, videos: list[Video], start: "Summarizer | None", seed: int
+    ) -> _Trained:
+        if start is None:
+            scales = scales_of(videos)
+            shots = as_shots(videos[0], scales, self.segment)
+            return _Trained(self._init(np.random.default_rng(seed), shots), scales)
+        if type(start) is not type(self) or dataclasses.replace(start, loss=self.loss) != self:
+            raise ValueError(f"start must have the settings of {self}, but for its loss.")
+        _require_width(videos, len(start._fitted().scales["feature_factor"]))
+        return start._fitted()
+
+    def fit(
+        self,
+        videos: Iterable[Video],
+        validation: Iterable[Video] | None = None,
+        *,
+        steps: int = 1000,
+        learning_rate: float = 0.01,
+        patience: int = 4,
+        start: "Summarizer | None" = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> Self:
+        """Train on the videos' summaries, one summary in each step, and return this summarizer.
+
+        :param validation: the videos that decide when to stop. By default, a fifth of ``videos``
+            is held out. With an empty list, or only one video, all the ``steps`` are taken.
+        :param patience: stop after this many checks, 50 steps apart, without a gain.
+        :param start: a trained summarizer to go on from, which is left as it is.
+        """
+        videos, seed = _labelled(videos, "videos"), as_count(seed, "seed", 0)
+        if not videos:
+            raise ValueError("videos is empty. Pass at least one Video with a summary.")
+        if not (isinstance(learning_rate, numbers.Real) and 0 < learning_rate < math.inf):
+            raise ValueError(f"learning_rate must be a number above 0, but is {learning_rate!r}.")
+        steps, patience = as_count(steps, "steps", 1), as_count(patience, "patience", 1)
+        if validation is None:
+            videos, validation = _split(videos, seed)
+        validation = _labelled(validation, "validation")
+        _require_width(videos + validation, videos[0].features.shape[1])
+
+        first, total = (
+            self._starting_point(videos, start, seed),
+            sum(len(v.summaries) for v in videos),
+        )
+        sets = [_Examples(part, first.scales, self.segment, total) for part in (videos, validation)]
+        params = first.params
+        for loss in dict.fromkeys(["likelihood", self.loss] if start is None else [self.loss]):
+            params, history = train(
+                _Objective(dataclasses.replace(self, loss=loss)),
+                params,
+                *sets,
+                steps=steps,
+                learning_rate=learning_rate * (_MARGIN_RATE if loss == "margin" else 1),
+                patience=patience,
+                seed=seed,
+                progress=progress,
+            )
+        object.__setattr__(self, "_trained", _Trained(params, first.scales, history))
+        return self
+
+    def summarize(self, video: Video | ArrayLike, length: int) -> np.ndarray:
+        """The numbers of ``length`` shots, in order. Plain features are a video without a query."""
+        params, shots, length = self._read(video, length)
+        if length in (0, shots.real.sum()):
+            return np.arange(length)
+        return np.flatnonzero(self._select(params, shots, length))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, without pickle. If that fails, an earlier file stays whole."""
+        trained = self._fitted()
+        settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init}
+        arrays = {f"params/{name}": value for name, value in trained.params.items()}
+        arrays |= {f"scales/{name}": value for name, value in trained.scales.items()}
+        header = {"kind": type(self).__name__, "settings": settings, "history": trained.history}
+        save_model(path, header, arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. ``Summarizer.load`` reads a summarizer of any class."""
+        header, arrays = load_model(path)
+        kind = _KINDS.get(header.get("kind", ""))
+        if kind is None or not issubclass(kind, cls):
+            raise ValueError(
+                f"{path} holds a {header.get('kind', 'model')}, which {cls.__name__} cannot load. "
+                "Import its class, or upgrade dppdist, and use that class's load."
+            )
+        settings = header["settings"].items()
+        model = kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in settings})
+        model._trained.history = [Check(*check) for check in header["history"]]
+        for name, array in arrays.items():
+            group, name = name.split("/", 1)
+            getattr(model._trained, group)[name] = array
+        return model
