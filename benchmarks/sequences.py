@@ -120,6 +120,8 @@ def decoders(n: int = 3600) -> Iterator[Row]:
 
 
 def run() -> Iterator[Row]:
+    for n in (3600, 36_000, 360_000):  # first, since a process inherits its parent's peak
+        yield in_own_process(growth, n)
     yield likelihood(3600, 10, 0.1, 5)
     yield likelihood(3600, 10, 0.02, 5)
     yield likelihood(3600, 10, 0.3, 5)
@@ -129,5 +131,3 @@ def run() -> Iterator[Row]:
     yield likelihood(3600, 200, 0.02, 2)
     yield likelihood(3600, 200, 0.1, 2)
     yield from decoders()
-    for n in (3600, 36_000, 360_000):
-        yield in_own_process(growth, n)

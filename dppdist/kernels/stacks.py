@@ -66,7 +66,8 @@ def usable_log_polynomials(kernel: Structure, top: int) -> Array:
 def log_polynomials(matrices: Array, wanted: Array, eps: float) -> Array:
     """log e_k (m, K + 1) of matrices (m, n, n), where ``wanted``; NaN if lost to rounding."""
     top = wanted.shape[1] - 1
-    logs, accurate = _by_traces(matrices, min(top, _MAX_BY_TRACES))
+    # Where sizes run far higher, most matrices need their spectrum anyway.
+    logs, accurate = _by_traces(matrices, min(top, _MAX_BY_TRACES if top <= 16 else 2))
     spare = (0, 0), (0, top + 1 - logs.shape[1])
     logs, accurate = jnp.pad(logs, spare), jnp.pad(accurate, spare)
     hard = (wanted & ~accurate).any(1)

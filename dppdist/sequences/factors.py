@@ -9,7 +9,7 @@ from jax import Array, lax
 from .._numerics.arrays import diagonal_of
 from .._numerics.batching import map_chunks
 from .._numerics.derivatives import attach
-from .._numerics.determinants import log_det_and_inverse
+from .._numerics.determinants import MAX_SWEEP, log_det_and_inverse
 from .._numerics.minors import padded_minors
 from .._numerics.rank import max_doubt, rounding
 from .._numerics.sets import Sets, to_indices
@@ -159,6 +159,8 @@ def log_factors(
             for part in parts
         )
         cost = model.cost(width + top) + 8 * len(model.kernels) * pool * top**2
+        if width > MAX_SWEEP:  # a gradient computes each chunk twice, with its decompositions
+            cost //= 4
         own_logs, own_reach = map_chunks(lambda rows: _of_rows(model, rows), rows, cost)
         logs = logs.at[:, ts].set(own_logs.reshape(*shape, pool))
         reach = reach.at[:, ts].set(own_reach.reshape(shape))
