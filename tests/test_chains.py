@@ -288,6 +288,8 @@ def test_edges():
         (lambda: coupling_bound(KDPP(M, [1, 2]), KEY), "one member"),
         (lambda: DPP(M).sample_mcmc(KEY, 1, chain="swap"), "chain must be"),
         (lambda: DPP(M).sample_mcmc(KEY, 1, thinning=0), "thinning"),
+        (lambda: GDPP(M, [0, 1, 0, 1]).sample_mcmc(KEY, 1, thinning=0), "thinning"),
+        (lambda: GDPP(M, [0, 1, 0, 1]).sample_mcmc(KEY, 1, init=[1, 1, 0]), "positive probability"),
         (lambda: KDPP(M, 2).sample_mcmc(KEY, 1, init=[1, 1, 1]), "positive probability"),
         (lambda: KDPP(M, 2).sample_mcmc(KEY, 1, init=np.ones((3, 3))), "does not broadcast"),
         (lambda: KDPP(np.ones((3, 3)), 2).sample_mcmc(KEY, 1), "numerical rank.*with_ridge"),
