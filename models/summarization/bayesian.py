@@ -1,0 +1,111 @@
+"""A SeqGDPP with a posterior on its weights, and the summaries that it finds plausible."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ..fitting import as_count
+from ..training import Params
+from .data import Example, Shots, Video
+from .sequential import SeqGDPPSummarizer
+from .sizes import SizeChain
+
+_SPREAD = "spread_"
+_FIRST_LOG_SD = -3.0
+_SPREAD_PACE = 3.0  # a log sd has further to go than a mean, and Adam's steps are of one size
+_PINNING_ALPHA = 1e3  # no size but μ_t has a chance
+_SHARING = 25  # the summaries that share one draw of the weights, in an inclusion probability
+
+
+def _guide(params: Params) -> dict[str, tuple[Array, Array]]:
+    """The posterior mean and standard deviation of each weight."""
+    return {
+        name: (params[name], jnp.exp(_FIRST_LOG_SD + _SPREAD_PACE * params[_SPREAD + name]))
+        for name in sorted(params)
+        if not name.startswith(_SPREAD)
+    }
+
+
+@jax.jit
+def _draw_weights(params: Params, key: Array) -> Params:
+    guide = _guide(params)
+    # One vector of noise, since each call of the generator is compiled by itself.
+    ends = np.cumsum([mean.size for mean, _ in guide.values()])
+    noises = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
+    return params | {
+        name: mean + sd * noise.reshape(mean.shape)
+        for (name, (mean, sd)), noise in zip(guide.items(), noises, strict=True)
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesianSummarizer(SeqGDPPSummarizer):
+    """A `SeqGDPPSummarizer` with an independent normal posterior for each weight, fitted by SVI.
+
+    `summarize` decodes at the posterior mean. `sample` and `inclusion_probs` draw the weights.
+
+    :param prior_scale: the standard deviation of each weight's normal prior.
+
+    >>> BayesianSummarizer(prior_scale=0.5).prior_scale
+    0.5
+    """
+
+    prior_scale: float = 1.0
+
+    _losses: ClassVar[tuple[str, ...]] = ("likelihood",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.prior_scale, numbers.Real) and 0 < self.prior_scale < math.inf):
+            raise ValueError(f"prior_scale must be a number above 0, but is {self.prior_scale!r}.")
+        object.__setattr__(self, "prior_scale", float(self.prior_scale))
+
+    def _init(self, rng: np.random.Generator, shots: Shots) -> Params:
+        means = super()._init(rng, shots)
+        return means | {_SPREAD + name: np.zeros_like(mean) for name, mean in means.items()}
+
+    def _loss(self, params: Params, example: Example, key: Array) -> Array:
+        """One summary's share of the negative ELBO, at one draw of the weights."""
+        prior = dist.Normal(0.0, self.prior_scale)
+        normals = (dist.Normal(*pair) for pair in _guide(params).values())
+        divergence = sum(dist.kl_divergence(normal, prior).sum() for normal in normals)
+        return super()._loss(_draw_weights(params, key), example, key) + example.share * divergence
+
+    def _draws(
+        self, video: Video | ArrayLike, length: int, count: int, sharing: int, seed: int
+    ) -> Iterator[np.ndarray]:
+        """``count`` masks of the real shots, in blocks that share a draw of the weights."""
+        params, shots, length = self._read(video, length)
+        rng = np.random.default_rng(as_count(seed, "seed", 0))
+        room = shots.real.reshape(-1, self.segment).sum(1)
+        for done in range(0, count, sharing):
+            keys = [jax.random.key(number) for number in rng.integers(1 << 62, size=2)]
+            outputs = self._outputs(_draw_weights(params, keys[0]), shots)
+            chain = SizeChain(room, length, float(outputs["alpha"]), np.asarray(outputs["shift"]))
+            pinned = {"alpha": _PINNING_ALPHA, "shift": chain.pinning(chain.sample(rng, sharing))}
+            masks = self._law(outputs | pinned, shots.real, length).sample(keys[1])
+            yield np.asarray(masks)[: count - done, shots.real]
+
+    def sample(
+        self, video: Video | ArrayLike, length: int, num_samples: int = 5, *, seed: int = 0
+    ) -> np.ndarray:
+        """(num_samples, length): independent summaries from the posterior predictive law."""
+        blocks = self._draws(video, length, as_count(num_samples, "num_samples", 1), 1, seed)
+        return np.stack([np.flatnonzero(block) for block in blocks])
+
+    def inclusion_probs(
+        self, video: Video | ArrayLike, length: int, num_samples: int = 1000, *, seed: int = 0
+    ) -> np.ndarray:
+        """(N,): the share of ``num_samples`` drawn summaries that holds each shot."""
+        count = as_count(num_samples, "num_samples", 1)
+        blocks = self._draws(video, length, count, _SHARING, seed)
+        return np.asarray(sum(block.sum(0) for block in blocks)) / count

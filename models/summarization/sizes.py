@@ -1,0 +1,45 @@
+"""The sizes of a SeqGDPP's segments, given their total.
+
+``exact_total`` meets the total by forcing the last segments, which then get all the shots that are
+missing. Conditioning spreads them over the video. With a ridge the sizes do not depend on which
+shots are chosen, so they are a Markov chain in the count, and can be conditioned exactly.
+"""
+
+import numpy as np
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    return np.logaddexp.reduce(logs, axis=-1)
+
+
+class SizeChain:
+    """For segments with ``room`` (T,) shots each, the empty ones last, and a ``shift`` (T,)."""
+
+    def __init__(self, room: np.ndarray, total: int, alpha: float, shift: np.ndarray) -> None:
+        self.room, self.total, self.alpha, self.shift = room, total, alpha, shift
+        self.used = np.count_nonzero(room)
+        self.left = np.maximum(self.used - np.arange(len(room)), 1)
+        # The log-probability of ending at the total, from each count before each segment.
+        self.ahead = np.full((self.used + 1, total + 1 + room.max()), -np.inf)
+        self.ahead[-1, total] = 0.0
+        for t in reversed(range(self.used)):
+            self.ahead[t, : total + 1] = _log_sum(self._logs(t, np.arange(total + 1)))
+
+    def _logs(self, t: int, counts: np.ndarray) -> np.ndarray:
+        """log P(|x_t| = k, and the total is met), with a row for each count so far."""
+        sizes, counts = np.arange(self.room[t] + 1), counts[:, None]
+        logits = -self.alpha * (sizes - (self.total - counts) / self.left[t] - self.shift[t]) ** 2
+        return logits - _log_sum(logits)[:, None] + self.ahead[t + 1, counts + sizes]
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(count, T): sizes that add up to the total."""
+        sizes, counts = np.zeros((count, len(self.room)), int), np.zeros(count, int)
+        for t in range(self.used):
+            logs = self._logs(t, counts)
+            sizes[:, t] = (logs + rng.gumbel(size=logs.shape)).argmax(1)
+            counts += sizes[:, t]
+        return sizes
+
+    def pinning(self, sizes: np.ndarray) -> np.ndarray:
+        """The ``size_shift`` with which each μ_t is the given size."""
+        return sizes - (self.total - sizes.cumsum(1) + sizes) / self.left
