@@ -5,10 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from dppdist.models.summarization.oracle import oracle
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-
-from dppdist.models.summarization.oracle import oracle
 
 from .data import data_file
 from .timing import Row, measure

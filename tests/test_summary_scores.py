@@ -7,11 +7,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from dppdist.models.summarization.evaluation import auc, filter_curve, score
+from dppdist.models.summarization.oracle import oracle
 
 from benchmarks.data import data_folder
 from benchmarks.oracle import naive_oracle
-from dppdist.models.summarization.evaluation import auc, filter_curve, score
-from dppdist.models.summarization.oracle import oracle
 
 TAGS = np.eye(6, dtype=int)
 

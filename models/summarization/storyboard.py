@@ -1,0 +1,149 @@
+"""A video file in, a few of its frames out."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from dppdist import KDPP, kernels
+
+from .base import Summarizer
+from .data import Video
+from .evaluation import SECONDS_PER_SHOT
+from .frames import VideoPath, read_pictures
+from .shots import FeatureFunction, VideoShots, cut, light_features
+
+MAX_LENGTH = 2000
+GAP, CAPTION = 6, 22  # pixels
+RIDGE = 0.01  # lets a storyboard be longer than the number of different pictures
+
+
+@dataclass(frozen=True, eq=False)
+class Storyboard:
+    """The chosen frames, in the order of the video.
+
+    Attributes:
+        times, frames: their times in seconds, and their numbers.
+        pictures: (height, width, 3) RGB arrays.
+        shots: all the shots of the video.
+        indices: the rows of ``shots`` that were chosen.
+    """
+
+    times: np.ndarray
+    frames: np.ndarray
+    pictures: list[np.ndarray] = field(repr=False)
+    shots: VideoShots = field(repr=False)
+    indices: np.ndarray = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def timestamps(self) -> list[str]:
+        """The times as H:MM:SS.mmm."""
+        return [
+            f"{ms // 3_600_000}:{ms // 60_000 % 60:02}:{ms % 60_000 / 1000:06.3f}"
+            for ms in np.rint(1000 * self.times).astype(int)
+        ]
+
+    def contact_sheet(self, columns: int | None = None) -> Image.Image:
+        """The pictures in a grid, each above its time, as a Pillow image to ``save`` or show."""
+        columns = math.ceil(math.sqrt(len(self))) if columns is None else columns
+        _check_count("columns", columns)
+        columns = min(columns, len(self))
+        height, width = np.max([picture.shape[:2] for picture in self.pictures], axis=0).tolist()
+        font = ImageFont.load_default(14)
+        across = max(width, math.ceil(font.getlength(self.timestamps[-1]))) + GAP
+        down = height + CAPTION + GAP
+        size = (columns * across + GAP, math.ceil(len(self) / columns) * down + GAP)
+        sheet = Image.new("RGB", size, "white")
+        draw = ImageDraw.Draw(sheet)
+        for place, (picture, stamp) in enumerate(zip(self.pictures, self.timestamps, strict=True)):
+            x, y = GAP + place % columns * across, GAP + place // columns * down
+            sheet.paste(ImageOps.pad(Image.fromarray(picture), (width, height)), (x, y))
+            draw.text((x, y + height + 3), stamp, fill="black", font=font)
+        return sheet
+
+
+def storyboard(
+    path: VideoPath,
+    length: int,
+    *,
+    features: FeatureFunction = light_features,
+    summarizer: Summarizer | None = None,
+    query: ArrayLike | None = None,
+    max_seconds: float = SECONDS_PER_SHOT,
+    picture_size: int = 320,
+    progress: bool = True,
+) -> Storyboard:
+    """Choose ``length`` frames that sum up a local video file.
+
+    Args:
+        features, max_seconds, progress: as for `read_shots`.
+        summarizer: one that was trained on the same features. Without it, a k-DPP chooses shots
+            that look different and lie in different takes.
+        query: for the summarizer, a vector in the space of the features.
+        picture_size: the most pixels on a picture's longer side.
+
+    ``storyboard("walk.mp4", 12).contact_sheet().save("walk.jpg")`` is the whole job.
+    """
+    _check_count("length", length)
+    _check_count("picture_size", picture_size)
+    if length > MAX_LENGTH:
+        raise ValueError(
+            f"length is {length:,}, but a storyboard holds at most {MAX_LENGTH:,} frames, and no "
+            "more than the video has. Ask for fewer."
+        )
+    if summarizer is None and query is not None:
+        raise ValueError("A query needs a summarizer that was trained with queries.")
+    if summarizer is not None and not hasattr(summarizer, "summarize"):
+        raise ValueError("summarizer must be a trained summarizer, with a summarize method.")
+    shots = _enough_shots(path, length, features, max_seconds, progress)
+    if summarizer is None:
+        chosen = _diverse_shots(shots, length)
+    else:
+        chosen = summarizer.summarize(Video(shots.features, query), length)
+    pictures = read_pictures(path, [shots.bookmarks[i] for i in chosen], picture_size)
+    return Storyboard(shots.times[chosen], shots.frames[chosen], pictures, shots, chosen)
+
+
+def _check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+
+
+def _enough_shots(
+    path: VideoPath, length: int, features: FeatureFunction, max_seconds: float, progress: bool
+) -> VideoShots:
+    """If there are fewer shots than ``length``, read the video again and cut it finer."""
+    shots = cut(path, features, max_seconds, progress)
+    if len(shots) >= length:
+        return shots
+    if length > shots.frame_count:
+        raise ValueError(
+            f"length is {length:,}, but {path} has only {shots.frame_count:,} frames. "
+            "Ask for fewer."
+        )
+    visible = shots.frame_count - shots.black_count
+    # Twice the shots that are needed leave the summarizer a choice.
+    most = max((visible or shots.frame_count) // (2 * length), 1)
+    return cut(path, features, max_seconds, progress, max_frames=most, keep_black=visible < length)
+
+
+def _diverse_shots(shots: VideoShots, length: int) -> np.ndarray:
+    """The greedy MAP of a k-DPP, in which two shots are alike half by looks and half by take."""
+    if length == len(shots):
+        return np.arange(length)
+    # Half the root-mean-square distance. In a mostly still video, the median would be the noise.
+    lengthscale = np.sqrt(shots.features.var(0).sum() / 2) or 1.0
+    looks = kernels.RBF(shots.features, lengthscale)
+    same_take = kernels.RBF(shots.takes[:, None].astype(float), 0.1)
+    # Diversity alone would favour the odd ones out: scraps of a few frames, and the ends of fades.
+    seconds = shots.ends - shots.starts
+    lasting = np.minimum(seconds / min(seconds.max(), 1.0), 1) * (seconds / seconds.max()) ** 0.05
+    quality = np.sqrt(lasting * np.clip(shots.brightness / 0.3, 0.01, 1))
+    kernel = (looks + same_take).with_ridge(RIDGE).with_quality(quality)
+    return np.flatnonzero(KDPP(kernel, length).greedy_map())
