@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ..fitting import as_count
 from ..training import Params
+from .consensus import consensus
 from .data import Example, Shots, Video
 from .sequential import SeqGDPPSummarizer
 from .sizes import SizeChain
@@ -23,15 +24,16 @@ _SPREAD = "spread_"
 _FIRST_LOG_SD = -3.0
 _SPREAD_PACE = 3.0  # a log sd has further to go than a mean, and Adam's steps are of one size
 _PINNING_ALPHA = 1e3  # no size but μ_t has a chance
-_SHARING = 25  # the summaries that share one draw of the weights, in an inclusion probability
+_SHARING = 16  # the summaries that share one draw of the weights, where only averages matter
+_CONSENSUS_DRAWS = 128
 
 
 def _guide(params: Params) -> dict[str, tuple[Array, Array]]:
-    """The posterior mean and standard deviation of each weight."""
+    """The posterior mean and standard deviation of each weight that has a posterior."""
     return {
         name: (params[name], jnp.exp(_FIRST_LOG_SD + _SPREAD_PACE * params[_SPREAD + name]))
         for name in sorted(params)
-        if not name.startswith(_SPREAD)
+        if _SPREAD + name in params
     }
 
 
@@ -49,9 +51,10 @@ def _draw_weights(params: Params, key: Array) -> Params:
 
 @dataclass(frozen=True, kw_only=True)
 class BayesianSummarizer(SeqGDPPSummarizer):
-    """A `SeqGDPPSummarizer` with an independent normal posterior for each weight, fitted by SVI.
+    """A `SeqGDPPSummarizer` with independent normal posteriors on its weights, fitted by SVI.
 
-    `summarize` decodes at the posterior mean. `sample` and `inclusion_probs` draw the weights.
+    `sample`, `inclusion_probs` and the consensus of `summarize` draw the weights. The mode is
+    decoded at their means.
 
     :param prior_scale: the standard deviation of each weight's normal prior.
 
@@ -71,7 +74,10 @@ class BayesianSummarizer(SeqGDPPSummarizer):
 
     def _init(self, rng: np.random.Generator, shots: Shots) -> Params:
         means = super()._init(rng, shots)
-        return means | {_SPREAD + name: np.zeros_like(mean) for name, mean in means.items()}
+        # Every rotation of the embedding gives the same kernel, so independent normals on it would
+        # fall back to the prior. It stays a point estimate.
+        uncertain = (name for name in means if not name.startswith("embedding"))
+        return means | {_SPREAD + name: np.zeros_like(means[name]) for name in uncertain}
 
     def _loss(self, params: Params, example: Example, key: Array) -> Array:
         """One summary's share of the negative ELBO, at one draw of the weights."""
@@ -81,10 +87,9 @@ class BayesianSummarizer(SeqGDPPSummarizer):
         return super()._loss(_draw_weights(params, key), example, key) + example.share * divergence
 
     def _draws(
-        self, video: Video | ArrayLike, length: int, count: int, sharing: int, seed: int
+        self, params: Params, shots: Shots, length: int, count: int, sharing: int, seed: int
     ) -> Iterator[np.ndarray]:
         """``count`` masks of the real shots, in blocks that share a draw of the weights."""
-        params, shots, length = self._read(video, length)
         rng = np.random.default_rng(as_count(seed, "seed", 0))
         room = shots.real.reshape(-1, self.segment).sum(1)
         for done in range(0, count, sharing):
@@ -95,11 +100,16 @@ class BayesianSummarizer(SeqGDPPSummarizer):
             masks = self._law(outputs | pinned, shots.real, length).sample(keys[1])
             yield np.asarray(masks)[: count - done, shots.real]
 
+    def _consensus(self, params: Params, shots: Shots, length: int) -> np.ndarray:
+        draws = np.concatenate([*self._draws(params, shots, length, _CONSENSUS_DRAWS, _SHARING, 0)])
+        return consensus(draws > 0, shots.features[shots.real], length)
+
     def sample(
         self, video: Video | ArrayLike, length: int, num_samples: int = 5, *, seed: int = 0
     ) -> np.ndarray:
         """(num_samples, length): independent summaries from the posterior predictive law."""
-        blocks = self._draws(video, length, as_count(num_samples, "num_samples", 1), 1, seed)
+        count = as_count(num_samples, "num_samples", 1)
+        blocks = self._draws(*self._read(video, length), count, 1, seed)
         return np.stack([np.flatnonzero(block) for block in blocks])
 
     def inclusion_probs(
@@ -107,5 +117,5 @@ class BayesianSummarizer(SeqGDPPSummarizer):
     ) -> np.ndarray:
         """(N,): the share of ``num_samples`` drawn summaries that holds each shot."""
         count = as_count(num_samples, "num_samples", 1)
-        blocks = self._draws(video, length, count, _SHARING, seed)
+        blocks = self._draws(*self._read(video, length), count, _SHARING, seed)
         return np.asarray(sum(block.sum(0) for block in blocks)) / count
