@@ -17,11 +17,13 @@ from numpy.typing import ArrayLike
 from ..fitting import as_count
 from ..saving import load_model, save_model
 from ..training import Check, Params, train
+from .consensus import consensus
 from .data import Example, Shots, Video, as_shots, scales_of
 from .losses import margin_loss
 
 _MARGIN_RATE = 0.1  # of the learning rate: the margin refines a fit by maximum likelihood
 _MAX_SEGMENT = 64
+_DRAWS = 64
 _KINDS: dict[str, type["Summarizer"]] = {}
 
 
@@ -54,7 +56,7 @@ class _Examples(Sequence[Example]):
 
     def __getitem__(self, index: Any) -> Any:
         video, summary = self.pairs[index]
-        shots = as_shots(video, self.scales, self.segment)
+        shots = as_shots(video, self.scales, self.segment, len(summary))
         return Example(shots, np.bincount(summary, minlength=len(shots.real)) > 0, self.share)
 
 
@@ -151,8 +153,13 @@ class Summarizer:
         return -law.log_prob(chosen)
 
     def _select(self, params: Params, shots: Shots, length: int) -> Any:
-        """A mask of ``length`` real shots."""
+        """The mode among the summaries of ``length`` real shots, as a mask."""
         return self._law(self._outputs(params, shots), shots.real, length).decode(length)
+
+    def _consensus(self, params: Params, shots: Shots, length: int) -> np.ndarray:
+        law = self._law(self._outputs(params, shots), shots.real, length)
+        draws = np.asarray(law.sample(jax.random.key(0), (_DRAWS,)))
+        return consensus(draws[:, shots.real] > 0, shots.features[shots.real], length)
 
     def _outputs(self, params: Params, shots: Shots) -> Any:
         return _forward(dataclasses.replace(self), params, shots)
@@ -169,7 +176,7 @@ class Summarizer:
         _require_width([video], len(trained.scales["feature_factor"]))
         if length > len(video):
             raise ValueError(f"length is {length}, but the video has only {len(video)} shots.")
-        return trained.params, as_shots(video, trained.scales, self.segment), length
+        return trained.params, as_shots(video, trained.scales, self.segment, length), length
 
     @property
     def history(self) -> list[Check]:
@@ -238,12 +245,23 @@ class Summarizer:
         object.__setattr__(self, "_trained", _Trained(params, first.scales, history))
         return self
 
-    def summarize(self, video: Video | ArrayLike, length: int) -> np.ndarray:
-        """The numbers of ``length`` shots, in order. Plain features are a video without a query."""
+    def summarize(
+        self, video: Video | ArrayLike, length: int, *, decoder: str | None = None
+    ) -> np.ndarray:
+        """The numbers of ``length`` shots, in order. Plain features are a video without a query.
+
+        :param decoder: "consensus" for the summary that best matches the model's draws, or "mode"
+            for the most probable one. The default is the first, if the model has it.
+        """
+        drawable = type(self)._law is not Summarizer._law
+        decoders = ("consensus", "mode") if drawable else ("mode",)
+        decoder = decoders[0] if decoder is None else decoder
+        require_choice(decoder, "decoder", decoders)
         params, shots, length = self._read(video, length)
         if length in (0, shots.real.sum()):
             return np.arange(length)
-        return np.flatnonzero(self._select(params, shots, length))
+        select = self._select if decoder == "mode" else self._consensus
+        return np.flatnonzero(select(params, shots, length))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, without pickle. If that fails, an earlier file stays whole."""

@@ -103,6 +103,7 @@ class Shots(NamedTuple):
     query: Any  # (D,), with a largest entry of 1 in size, or zero
     cues: Any  # (P, C), standardized
     real: Any  # (P,), false for the padding
+    size: Any = 1  # the length of the summary that is asked for
 
 
 class Example(NamedTuple):
@@ -134,7 +135,7 @@ def scales_of(videos: list[Video]) -> dict[str, np.ndarray]:
     }
 
 
-def as_shots(video: Video, scales: dict[str, np.ndarray], segment: int) -> Shots:
+def as_shots(video: Video, scales: dict[str, np.ndarray], segment: int, size: int = 1) -> Shots:
     length = padded_length(len(video), segment)
     padding = (0, length - len(video)), (0, 0)
     standard = (video._cues - scales["cue_mean"]) * scales["cue_factor"]
@@ -143,4 +144,5 @@ def as_shots(video: Video, scales: dict[str, np.ndarray], segment: int) -> Shots
         video._focus,
         np.pad(standard.clip(-6, 6), padding),
         np.arange(length) < len(video),
+        size,
     )

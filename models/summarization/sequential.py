@@ -88,16 +88,19 @@ class SeqGDPPSummarizer(Summarizer):
             return params | {"mixture": np.zeros(len(_BANDWIDTHS))}
         return params | new_layer(rng, "embedding", width, self.rank, np.sqrt(width))
 
-    def _shift(self, params: Params, hidden: Array, logs: Array, real: Array) -> Array:
-        """wᵀφ(V_t), where φ holds the total quality that dividing by e_k takes from a segment."""
-        real = real.reshape(-1, self.segment)
+    def _shift(self, params: Params, hidden: Array, logs: Array, shots: Shots) -> Array:
+        """wᵀφ(V_t). Dividing by e_k takes a segment's total quality away, so φ brings it back: as
+        the log of the number of shots that the segment would get in proportion to it.
+        """
+        real = shots.real.reshape(-1, self.segment)
 
-        def mean(values: Array) -> Array:
-            total = jnp.where(real, values.reshape(real.shape), 0).sum(1)
-            return total / jnp.maximum(real.sum(1), 1)
+        def totals(values: Array) -> Array:
+            return jnp.where(real, values.reshape(real.shape), 0).sum(1)
 
-        total = jnp.log(self.segment * mean(jnp.exp(logs)) + 1e-9)
-        return params["pull"] * total + mean(layer(params, "shift", hidden))
+        quality = totals(jnp.exp(logs))
+        due = jnp.log(shots.size * quality / quality.sum() + 1e-9)
+        mean = totals(layer(params, "shift", hidden)) / jnp.maximum(real.sum(1), 1)
+        return params["pull"] * due + mean
 
     def _forward(self, params: Params, shots: Shots) -> Params:
         hidden = jax.nn.relu(layer(params, "hidden", shots.cues))
@@ -108,7 +111,7 @@ class SeqGDPPSummarizer(Summarizer):
         # Divided by 2α, a unit of shift is a unit in the log-odds of one more shot, whatever α is.
         outputs = {
             "alpha": alpha,
-            "shift": self._shift(params, hidden, logs, shots.real) / (2 * alpha),
+            "shift": self._shift(params, hidden, logs, shots) / (2 * alpha),
         }
         if self.kernel == "mixture":
             weights = jax.nn.softmax(params["mixture"])
