@@ -25,7 +25,7 @@ _FIRST_LOG_SD = -3.0
 _SPREAD_PACE = 3.0  # a log sd has further to go than a mean, and Adam's steps are of one size
 _PINNING_ALPHA = 1e3  # no size but μ_t has a chance
 _SHARING = 16  # the summaries that share one draw of the weights, where only averages matter
-_CONSENSUS_DRAWS = 128
+_CONSENSUS_DRAWS = 96
 
 
 def _guide(params: Params) -> dict[str, tuple[Array, Array]]:

@@ -118,4 +118,5 @@ class SHDPPSummarizer(Summarizer):
 
     def _select(self, params: Params, shots: Shots, length: int) -> np.ndarray:
         free = np.stack([shots.real & shots.query.any(), shots.real])
-        return _greedy(self._outputs(params, shots), free, length, self.segment).any(0)
+        z, y = _greedy(self._outputs(params, shots), free, length, self.segment)
+        return z | y
