@@ -95,6 +95,14 @@ def test_the_seed_fixes_the_fit_and_equal_shots_may_both_be_chosen():
     assert np.isfinite(first).all() and (first == again).all() and (first != other).any()
 
 
+def test_a_model_that_never_saw_a_query_refuses_one():
+    plain = [Video(video.features, summaries=video.summaries) for video in NEW]
+    model = SeqGDPPSummarizer(segment=4).fit(plain, steps=1, progress=False)
+    assert len(model.summarize(plain[0], 3)) == 3
+    with pytest.raises(ValueError, match="no training video had one"):
+        model.summarize(NEW[0], 3)
+
+
 @pytest.mark.parametrize(
     "variant", [SeqGDPPSummarizer(segment=4, kernel="mixture"), SeqDPPSummarizer(kernel="linear")]
 )

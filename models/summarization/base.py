@@ -174,6 +174,11 @@ class Summarizer:
         trained, length = self._fitted(), as_count(length, "length", 0)
         video = video if isinstance(video, Video) else Video(video)
         _require_width([video], len(trained.scales["feature_factor"]))
+        if video._focus.any() and not trained.scales["query_share"]:
+            raise ValueError(
+                "The video has a query, but no training video had one, so the model cannot follow "
+                "it. Leave it out, or train on summaries that answer queries."
+            )
         if length > len(video):
             raise ValueError(f"length is {length}, but the video has only {len(video)} shots.")
         return trained.params, as_shots(video, trained.scales, self.segment, length), length
@@ -282,8 +287,7 @@ class Summarizer:
                 f"{path} holds a {header.get('kind', 'model')}, which {cls.__name__} cannot load. "
                 "Import its class, or upgrade dppdist, and use that class's load."
             )
-        settings = header["settings"].items()
-        model = kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in settings})
+        model = kind(**header["settings"])
         model._trained.history = [Check(*check) for check in header["history"]]
         for name, array in arrays.items():
             group, name = name.split("/", 1)

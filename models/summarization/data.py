@@ -63,7 +63,7 @@ class Video:
         self,
         features: ArrayLike,
         query: ArrayLike | None = None,
-        summaries: Iterable[ArrayLike] = (),
+        summaries: Iterable[ArrayLike] | None = None,
     ) -> None:
         self.features = _as_numbers(features, "features")
         if self.features.ndim != 2 or not self.features.size:
@@ -77,7 +77,8 @@ class Video:
                 f"query must have the shape of one shot's features, {self.features.shape[1:]}, but "
                 f"has {self.query.shape}."
             )
-        self.summaries = tuple(_as_summary(summary, len(self)) for summary in summaries)
+        people = () if summaries is None else summaries
+        self.summaries = tuple(_as_summary(summary, len(self)) for summary in people)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -123,11 +124,12 @@ def padded_length(count: int, segment: int) -> int:
 
 
 def scales_of(videos: list[Video]) -> dict[str, np.ndarray]:
-    """What `as_shots` needs to know of the training videos."""
+    """What a model must remember of its training videos, to read new ones."""
     mean = np.mean([video._cues.mean(0, dtype=float) for video in videos], axis=0)
     spread = np.sqrt(np.mean([np.square(video._cues - mean).mean(0) for video in videos], axis=0))
     norm = np.sqrt(np.mean([np.square(video.features).sum(1).mean() for video in videos]))
     return {
+        "query_share": np.array(np.mean([video._focus.any() for video in videos])),
         "cue_mean": mean,
         # A cue that never varied has learned no weight, so it must not count later.
         "cue_factor": 1 / np.where(spread > 1e-6, np.maximum(spread, 0.01), np.inf),
