@@ -7,6 +7,9 @@ from jax import Array
 from ..training import Params
 from .data import Shots
 
+LEAST_RIDGE = 1e-4  # keeps a summary with two equal shots possible
+MAX_LOG_QUALITY = 8.0
+
 
 def new_layer(
     rng: np.random.Generator, name: str, inputs: int, outputs: int, gain: float = 1.0

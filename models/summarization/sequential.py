@@ -13,11 +13,9 @@ from dppdist import SeqDPP, SeqGDPP, kernels
 from ..training import Params
 from .base import Summarizer, require_choice
 from .data import Shots
-from .layers import joined, joined_width, layer, new_layer
+from .layers import LEAST_RIDGE, MAX_LOG_QUALITY, joined, joined_width, layer, new_layer
 
-_LEAST_RIDGE = 1e-4  # keeps a summary with two equal shots possible
 _BANDWIDTHS = (0.25, 0.5, 1.0)
-_MAX_LOG_QUALITY = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +43,7 @@ class SeqDPPSummarizer(Summarizer):
     def _forward(self, params: Params, shots: Shots) -> tuple[Array, Array]:
         # A tenth, since z is far shorter than f where few shots are chosen.
         z = layer(params, "embedding", joined(shots)) / 10
-        ridge = _LEAST_RIDGE + jnp.exp(params["log_ridge"])
+        ridge = LEAST_RIDGE + jnp.exp(params["log_ridge"])
         return z if self.kernel == "linear" else jnp.tanh(z / 2), ridge
 
     def _law(self, outputs: Any, real: Any, size: Any) -> SeqDPP:
@@ -105,9 +103,9 @@ class SeqGDPPSummarizer(Summarizer):
     def _forward(self, params: Params, shots: Shots) -> Params:
         hidden = jax.nn.relu(layer(params, "hidden", shots.cues))
         logs = layer(params, "quality", jnp.concatenate([hidden, shots.cues, shots.features], 1))
-        logs = _MAX_LOG_QUALITY * jnp.tanh(logs[:, 0] / _MAX_LOG_QUALITY)
+        logs = MAX_LOG_QUALITY * jnp.tanh(logs[:, 0] / MAX_LOG_QUALITY)
         alpha, quality = jnp.exp(params["log_alpha"]), jnp.exp(logs / 2)
-        ridge = _LEAST_RIDGE + jnp.exp(params["log_ridge"])
+        ridge = LEAST_RIDGE + jnp.exp(params["log_ridge"])
         # Divided by 2α, a unit of shift is a unit in the log-odds of one more shot, whatever α is.
         outputs = {
             "alpha": alpha,
