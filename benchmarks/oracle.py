@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from dppdist.models.summarization.oracle import oracle
+from dppdist.models.summarization import oracle
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -22,7 +22,7 @@ def naive_oracle(
     shots, tags = np.arange(len(tags)), tags.astype(bool)
     tables = [
         (1 - cdist(tags, tags[person], "jaccard"))
-        * tags.any(1)[:, None]
+        * tags.any(1, keepdims=True)
         * (5 * np.abs(shots[:, None] - person) <= window)
         for person in map(np.array, people)
     ]

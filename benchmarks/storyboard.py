@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from dppdist.models.summarization.storyboard import storyboard
+from dppdist.models.summarization import read_shots, storyboard
 
 from .timing import Row, in_own_process, peak_mb
 
@@ -20,12 +20,13 @@ def write_video(
     """Encode RGB pictures at ``RATE`` frames a second. ``options`` go to the container."""
     import av
 
-    with av.open(f"file:{path}", "w", options=options) as container:
+    with av.open(f"file:{path}", "w", container_options=options) as container:
         stream = container.add_stream(codec, RATE)
         assert isinstance(stream, av.VideoStream)
+        stream.codec_context.qmax = 10
         for number, picture in enumerate(pictures):
             if number == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode())
     return path
@@ -40,7 +41,8 @@ def scene(seed: int, frames: int) -> Iterator[np.ndarray]:
 
 
 def one_storyboard(path: Path) -> Row:
-    start = time.process_time()
+    read_shots(path)
+    reading, start = peak_mb(), time.process_time()
     shots = storyboard(path, 12).shots
     return {
         "frames": shots.frame_count,
@@ -48,6 +50,7 @@ def one_storyboard(path: Path) -> Row:
         "shots": len(shots),
         "takes": int(shots.takes[-1] + 1),
         "cpu_s": time.process_time() - start,
+        "reading_mb": reading,
         "peak_mb": peak_mb(),
     }
 
@@ -61,4 +64,4 @@ def run() -> Iterator[Row]:
 
 
 def headline(rows: list[Row]) -> dict[str, float]:
-    return {"growth_mb": rows[-1]["peak_mb"] - rows[0]["peak_mb"]}
+    return {f"{key}_growth": rows[-1][key] - rows[0][key] for key in ("reading_mb", "peak_mb")}

@@ -8,9 +8,13 @@ import tracemalloc
 import numpy as np
 import pytest
 from dppdist.examples import pretrained_storyboard, text_summary
-from dppdist.models.summarization import SeqDPPSummarizer, Video
-from dppdist.models.summarization.shots import light_features, read_shots
-from dppdist.models.summarization.storyboard import storyboard
+from dppdist.models.summarization import (
+    SeqDPPSummarizer,
+    Video,
+    light_features,
+    read_shots,
+    storyboard,
+)
 
 from benchmarks.data import data_folder
 from benchmarks.storyboard import RATE, scene, write_video
@@ -25,7 +29,7 @@ FORMATS = [
     ("mp4", "libx264", {"movflags": "faststart"}),
     ("mov", "mpeg4", {}),
     ("mkv", "libx264", {}),
-    ("avi", "mpeg4", {}),
+    ("avi", "libx264", {}),
     ("flv", "flv", {}),
     ("ts", "libx264", {}),  # the rest do not state their duration
     ("mpg", "mpeg2video", {}),
@@ -140,6 +144,20 @@ def test_a_trained_summarizer_chooses_on_the_users_features(film):
         model = SeqDPPSummarizer(segment=4).fit(videos, steps=100, progress=False)
         board = storyboard(film, 1, features=colour, summarizer=model, max_seconds=1)
         assert shots.takes[board.indices] == shots.takes[wanted]
+
+
+def test_a_held_frame_lasts_until_the_next(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 1)
+        stream.codec_context.width, stream.codec_context.height = 160, 90
+        for seed, second in enumerate([100, 130, 3800]):
+            frame = av.VideoFrame.from_ndarray(next(scene(seed, 1)))
+            frame.pts = second
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    board = storyboard(tmp_path / "a.mkv", 3)
+    assert board.timestamps == ["0:00:00.000", "0:00:30.000", "1:01:40.000"]
+    assert board.shots.ends[:2].tolist() == [30, 3700]
 
 
 def test_a_phone_video_is_turned_upright(film, tmp_path):

@@ -7,8 +7,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from dppdist.models.summarization.evaluation import auc, filter_curve, score
-from dppdist.models.summarization.oracle import oracle
+from dppdist.models.summarization import auc, filter_curve, oracle, score
 
 from benchmarks.data import data_folder
 from benchmarks.oracle import naive_oracle

@@ -13,6 +13,7 @@ VideoPath = str | os.PathLike[str]
 
 THUMBNAIL = {"width": 32, "height": 18, "format": "rgb24", "interpolation": "AREA"}
 SLACK_SECONDS = 0.5  # by which a whole file may fall short of its stated duration
+RESTART_SECONDS = 1.0  # a clock that falls by more has started again, as in joined recordings
 
 
 class Bookmark(NamedTuple):
@@ -43,13 +44,17 @@ def read_frames(path: VideoPath) -> Iterator[Frame]:
     with _opened(path) as (container, stream):
         shrink, aspect = _shrinker(), _pixel_aspect(stream)
         step = 1 / float(stream.guessed_rate or 25)
+        # AVI stores no presentation times, and FFmpeg's guesses are out of order.
+        clock = "dts" if container.format.name == "avi" else "pts"
         time, offset, number = -step, None, -1
         for number, decoded in enumerate(_decode_whole(path, container, stream)):
-            # Raw streams have no time stamps, and those of joined recordings start again.
-            stamp = number * step if decoded.pts is None else decoded.time
-            if offset is None or stamp + offset < time:
-                offset = time + step - stamp
-            time = stamp + offset
+            if (ticks := getattr(decoded, clock)) is None:  # as in a raw stream
+                time += step
+            else:
+                stamp = float(ticks * stream.time_base)
+                if offset is None or stamp + offset < time - RESTART_SECONDS:
+                    offset = time + step - stamp
+                time = max(stamp + offset, time)
             yield Frame(number, time, time + step, shrink(decoded), decoded, aspect)
     if number < 0:
         raise ValueError(f"{path} has a video stream with no frames. It may be truncated.")
@@ -92,7 +97,8 @@ def _opened(path: VideoPath) -> Iterator[tuple[Any, Any]]:
     try:
         # The prefix keeps a name with a colon from being taken for a protocol. The list also binds
         # whatever the file refers to, as a playlist does.
-        with av.open(f"file:{file.resolve()}", options={"protocol_whitelist": "file"}) as container:
+        local = {"protocol_whitelist": "file"}
+        with av.open(f"file:{file.resolve()}", container_options=local) as container:
             yield container, _video_stream(path, container)
     except PermissionError:
         raise
@@ -112,7 +118,7 @@ def _video_stream(path: VideoPath, container: Any) -> Any:
         raise ValueError(f"{path} has no video stream: it holds {holds}. Pass a video file.")
     if streams[0].codec_context is None:
         raise ValueError(f"PyAV has no decoder for the video in {path}. Convert it to H.264.")
-    streams[0].thread_type = "AUTO"
+    streams[0].codec_context.thread_type = "AUTO"
     return streams[0]
 
 

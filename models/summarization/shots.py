@@ -79,7 +79,13 @@ def read_shots(
         max_seconds: a longer take is divided into shots of this length.
         progress: count the frames on a terminal, if reading takes more than two seconds.
 
-    ``read_shots("walk.mp4").features`` is what a summarizer trains on.
+    >>> import tempfile
+    >>> red, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "blue"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     red.save(f"{folder}/a.gif", save_all=True, append_images=[blue], duration=1500)
+    ...     shots = read_shots(f"{folder}/a.gif")
+    >>> shots.starts, shots.features.shape
+    (array([0. , 1.5]), (2, 112))
     """
     shots = cut(path, features, max_seconds, progress)
     return shots if len(shots) else cut(path, features, max_seconds, progress, keep_black=True)
@@ -150,7 +156,10 @@ def _with_cuts(frames: Iterable[Frame]) -> Iterator[tuple[Frame, bool]]:
     for item in itertools.chain(_with_changes(frames), padding):
         window.append(item)
         if len(window) == window.maxlen and (middle := window[NEAR_FRAMES]):
-            yield middle[0], _is_cut(*middle, filter(None, window))
+            frame, change = middle
+            if following := window[NEAR_FRAMES + 1]:  # a screen recording holds a frame for long
+                frame = frame._replace(end=max(following[0].time, frame.time + 1e-6))
+            yield frame, _is_cut(frame, change, filter(None, window))
 
 
 def _is_cut(frame: Frame, change: np.ndarray, around: Iterable[_Change]) -> bool:

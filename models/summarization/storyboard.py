@@ -88,7 +88,14 @@ def storyboard(
         query: for the summarizer, a vector in the space of the features.
         picture_size: the most pixels on a picture's longer side.
 
-    ``storyboard("walk.mp4", 12).contact_sheet().save("walk.jpg")`` is the whole job.
+    >>> import tempfile
+    >>> red, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "blue"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     red.save(f"{folder}/a.gif", save_all=True, append_images=[blue], duration=1500)
+    ...     board = storyboard(f"{folder}/a.gif", 2)
+    ...     board.contact_sheet().save(f"{folder}/sheet.jpg")
+    >>> board.timestamps
+    ['0:00:00.000', '0:00:01.500']
     """
     _check_count("length", length)
     _check_count("picture_size", picture_size)
@@ -141,9 +148,16 @@ def _diverse_shots(shots: VideoShots, length: int) -> np.ndarray:
     lengthscale = np.sqrt(shots.features.var(0).sum() / 2) or 1.0
     looks = kernels.RBF(shots.features, lengthscale)
     same_take = kernels.RBF(shots.takes[:, None].astype(float), 0.1)
-    # Diversity alone would favour the odd ones out: scraps of a few frames, and the ends of fades.
-    seconds = shots.ends - shots.starts
-    lasting = np.minimum(seconds / min(seconds.max(), 1.0), 1) * (seconds / seconds.max()) ** 0.05
-    quality = np.sqrt(lasting * np.clip(shots.brightness / 0.3, 0.01, 1))
-    kernel = (looks + same_take).with_ridge(RIDGE).with_quality(quality)
+    kernel = (looks + same_take).with_ridge(RIDGE).with_quality(_quality(shots))
     return np.flatnonzero(KDPP(kernel, length).greedy_map())
+
+
+def _quality(shots: VideoShots) -> np.ndarray:
+    """Diversity alone would favour the odd ones out: scraps of a few frames, and fades."""
+    seconds, brightness = shots.ends - shots.starts, np.maximum(shots.brightness, 0.01)
+    # Beyond a second, length does little more than break ties.
+    lasting = np.minimum(seconds, 1) * seconds**0.05
+    brightest = np.zeros(shots.takes[-1] + 1)
+    np.maximum.at(brightest, shots.takes, brightness)
+    unfaded = np.minimum(brightness / (0.75 * brightest[shots.takes]), 1) ** 2
+    return np.sqrt(lasting * np.minimum(brightness / 0.3, 1)) * unfaded
