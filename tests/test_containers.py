@@ -1,5 +1,8 @@
 """Fits: how NUTS makes them, and how they are stored."""
 
+import decimal
+import uuid
+
 import arviz as az
 import h5py
 import jax
@@ -16,6 +19,7 @@ from dppdist import KDPP
 from dppdist.diagnostics import groups_of, load_fit, save_fit, to_arviz
 
 WAITS = np.array([0.3, 1.2, 0.4, 2.5, 0.9])
+DAYS = pd.to_datetime(["2020-01-01", "2021-06-30"])
 SHOPS = ["thé", "茶", 7, "7", "$a$"]
 
 
@@ -107,6 +111,12 @@ def named(names):
         pd.Index(["a", "b"], dtype="string"),
         pd.CategoricalIndex(["b", "a"]),
         pd.to_datetime(["2020-01-01", "2021-06-30"]),
+        DAYS.date,
+        DAYS.tz_localize("Europe/London"),
+        DAYS.to_period("M"),
+        DAYS.to_period("W"),
+        pd.cut([1, 5], 2).categories,
+        pd.Index([uuid.UUID(int=7), decimal.Decimal("1.10"), b"\xff"]),
     ],
 )
 def test_names_survive(names, tmp_path):

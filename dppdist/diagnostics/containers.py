@@ -1,10 +1,12 @@
 """Fits as ArviZ holds them, in memory and on disk, on both of its lines."""
 
+import datetime
+import decimal
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,13 +69,35 @@ def _check_format(attrs: Mapping[Any, Any], subject: str) -> None:
         )
 
 
+def _label_types() -> dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]]:
+    """Names that JSON lacks: the type, the parts of one, and how to build it from them."""
+    import pandas as pd
+
+    return {
+        # A datetime is also a date, and so comes first.
+        "time": (datetime.datetime, lambda x: [x.isoformat()], pd.Timestamp),
+        "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
+        "period": (pd.Period, lambda x: [x.start_time, x.freqstr], pd.Period),
+        "interval": (pd.Interval, lambda x: [x.left, x.right, x.closed], pd.Interval),
+        "decimal": (decimal.Decimal, lambda x: [str(x)], decimal.Decimal),
+        "uuid": (uuid.UUID, lambda x: [str(x)], uuid.UUID),
+        "bytes": (bytes, lambda x: [x.hex()], bytes.fromhex),
+    }
+
+
 def _to_json(label: Any) -> Any:
     if isinstance(label, np.generic):
         return label.item()
-    raise TypeError(f"the name {label!r} is not a string, a number or a tuple of them")
+    for name, (kind, parts, _) in _label_types().items():
+        if isinstance(label, kind):
+            return {_JSON_KEY: [name, *parts(label)]}
+    raise TypeError(f"the name {label!r} is not a string, a number, a date or a tuple of them")
 
 
 def _from_json(label: Any) -> Any:
+    if isinstance(label, dict) and list(label) == [_JSON_KEY]:
+        name, *parts = _from_json(label[_JSON_KEY])
+        return _label_types()[name][2](*parts)
     return tuple(map(_from_json, label)) if isinstance(label, list) else label
 
 
@@ -83,7 +107,9 @@ def _storable(group: "xr.Dataset") -> "xr.Dataset":
     for name, variable in list(group.variables.items()):
         if isinstance(variable.dtype, np.dtype) and variable.dtype != object:
             continue
-        labels, attrs = list(np.asarray(variable, object).flat), dict(variable.attrs)
+        # NumPy would drop the time zone of an index.
+        values = group.indexes[name].astype(object) if name in group.indexes else variable
+        labels, attrs = list(np.asarray(values, object).flat), dict(variable.attrs)
         if not all(isinstance(label, str) for label in labels):
             labels = [json.dumps(label, default=_to_json) for label in labels]
             attrs[_JSON_KEY] = 1
