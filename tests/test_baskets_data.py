@@ -38,6 +38,9 @@ def from_table(table=TABLE, **options):
         baskets.from_lists(dict(enumerate(LISTS)), groups={2: "b", 0: "a", 1: "b"}),
         baskets.from_lists(TABLE.groupby("order")["product"].unique(), groups=STORES),
         baskets.from_masks(MASKS * 1.0, items=ITEMS, groups=STORES),
+        baskets.from_masks(
+            pd.DataFrame(MASKS, columns=ITEMS).iloc[:, ::-1], items=ITEMS, groups=STORES
+        ),
         baskets.from_masks(sparse.csc_matrix(MASKS), items=ITEMS, groups=STORES),
         baskets.from_masks(
             pd.crosstab(TABLE["order"].to_numpy(), TABLE["product"].to_numpy()) > 0,

@@ -67,6 +67,19 @@ def test_every_form_of_the_data_gives_one_table(check):
         pd.testing.assert_frame_equal(table, expected)
 
 
+def test_frames_in_another_order_are_matched_by_name():
+    frames = [pd.DataFrame(sets, columns=NAMES).iloc[:, ::-1] for sets in SETS[:9]]
+    expected = check_item_rates(SETS[0], SETS[1:9], NAMES)
+    pd.testing.assert_frame_equal(check_item_rates(frames[0], SETS[1:9], NAMES), expected)
+    pd.testing.assert_frame_equal(check_item_rates(frames[0][NAMES], frames[1:]), expected)
+
+
+def test_shortened_names_stay_distinct():
+    names = [f"soft drinks 556984{i} (12 OZ)" for i in range(3)]
+    ax = plot_pair_rates(SETS[0, :, :3], SETS[1:9, :, :3], names, ax=Figure().subplots())
+    assert len({label.get_text() for label in ax.get_yticklabels()}) == 3
+
+
 def test_a_long_tail_of_sizes_is_binned_and_none_is_lost():
     sizes = np.random.default_rng(0).lognormal(2.5, 1.5, (11, 200, 1)).clip(1, 1110)
     sets = np.arange(1200) < sizes

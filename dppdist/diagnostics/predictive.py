@@ -55,6 +55,15 @@ def _from_fit(fit: Any, var_name: str | None) -> tuple[Any, Any, Any]:
     return observed.to_numpy(), replicated.to_numpy(), observed[observed.dims[1]].to_numpy()
 
 
+def _in_order(sets: Any, items: "pd.Index") -> Any:
+    """A frame whose columns are the items is matched by name. All else goes by position."""
+    columns = getattr(sets, "columns", None)
+    if columns is None or not columns.is_unique or list(columns) == list(range(len(columns))):
+        return sets
+    places = columns.get_indexer(items)
+    return sets.iloc[:, places] if sorted(places) == list(range(len(columns))) else sets
+
+
 class _Sets(NamedTuple):
     observed: np.ndarray
     replicated: Iterable[Any]
@@ -67,7 +76,7 @@ class _Sets(NamedTuple):
             array = np.asarray(source)
             source = (array[at] for at in np.ndindex(array.shape[:-2]))
         for replicate in source:
-            masks = _as_masks(replicate, "replicated")
+            masks = _as_masks(_in_order(replicate, self.items), "replicated")
             if masks.shape != self.observed.shape:
                 raise ValueError(
                     f"Each replicate must have the shape of observed, {self.observed.shape}, but "
@@ -100,7 +109,7 @@ def _read(observed: Any, replicated: Any, items: Any, var_name: str | None) -> _
     index = pd.Index(list(names), name="item", tupleize_cols=False)
     if len(index) != masks.shape[1]:
         raise ValueError(f"items has {len(index)} names, but the sets have {masks.shape[1]} items.")
-    return _Sets(masks, replicated, index)
+    return _Sets(_as_masks(_in_order(observed, index), "observed"), replicated, index)
 
 
 def _table(observed: np.ndarray, replicated: np.ndarray, index: Any, prob: float) -> "pd.DataFrame":
@@ -168,6 +177,7 @@ def check_item_rates(
     """The share of the sets that hold each item. The rest is as for `check_sizes`.
 
     ``items`` names the rows. By default the names come from the fit, or from a frame's columns.
+    Frames that hold these names in another order are matched by name.
 
     >>> table = check_item_rates([[1, 0], [1, 1]], np.ones((9, 2, 2)), ["tea", "jam"])
     >>> table["p_value"].to_dict()

@@ -1,5 +1,7 @@
 """Plots of the predictive checks for observed sets."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +24,13 @@ def _short(name: Any, letters: int) -> str:
     if len(text) > letters:  # names often differ only at one end
         text = f"{text[: letters - 9]}…{text[-8:]}"
     return _plain(text)
+
+
+def _short_names(names: Iterable[Any], letters: int) -> dict[Any, str]:
+    """Names that would become alike get twice the letters."""
+    short = {name: _short(name, letters) for name in names}
+    counts = Counter(short.values())
+    return {name: _short(name, 2 * letters) if counts[x] > 1 else x for name, x in short.items()}
 
 
 def is_outside(table: "pd.DataFrame") -> np.ndarray:
@@ -167,7 +176,8 @@ def plot_item_rates(
     ['tea', 'jam']
     """
     table = check_item_rates(observed, replicated, items, prob=prob, var_name=var_name)
-    return _plot_rates(table, [_short(name, 36) for name in table.index], "item", prob, ax)
+    short = _short_names(table.index, 36)
+    return _plot_rates(table, [short[name] for name in table.index], "item", prob, ax)
 
 
 def plot_pair_rates(
@@ -190,5 +200,6 @@ def plot_pair_rates(
     table = check_pair_rates(
         observed, replicated, items, max_items=max_items, prob=prob, var_name=var_name
     )
-    names = [f"{_short(first, 22)} + {_short(second, 22)}" for first, second in table.index]
+    short = _short_names((name for pair in table.index for name in pair), 22)
+    names = [f"{short[first]} + {short[second]}" for first, second in table.index]
     return _plot_rates(table, names, "pair", prob, ax)

@@ -145,10 +145,21 @@ def from_lists(baskets: Any, *, groups: Any = None, items: Any = None) -> Basket
     return _assemble(rows, columns, ids, items, groups, True)
 
 
+def _columns(own: Any, items: Any) -> tuple[np.ndarray, pd.Index]:
+    """The item in each column, and the items. A column that has one of their names keeps it."""
+    names = number([], "items", own if items is None else items)[1]
+    if list(own) != list(range(len(own))) and as_index(own).isin(names).any():
+        return number(number([], "items", own)[1], "items", names)
+    if len(names) != len(own):
+        raise ValueError(f"items has {len(names)} names, but masks has {len(own)} columns.")
+    return np.arange(len(own)), names
+
+
 def from_masks(masks: Any, *, groups: Any = None, items: Any = None) -> Baskets:
     """From zeros and ones of shape (M, N): an array, a sparse matrix, or a frame with names.
 
-    ``items`` names the columns. ``groups`` has one label for each row.
+    ``items`` names the columns; but if it holds a frame's own names, it lists all items on offer.
+    ``groups`` has one label for each row.
 
     >>> from_masks([[1, 0], [1, 1]], items=["tea", "jam"]).sizes.tolist()
     [1, 2]
@@ -164,11 +175,7 @@ def from_masks(masks: Any, *, groups: Any = None, items: Any = None) -> Baskets:
             "masks must be a table of zeros and ones, with a column for each item. For counts, "
             "pass masks > 0; for labels, use from_lists or from_table."
         )
-    if items is None:
-        items = getattr(masks, "columns", range(entries.shape[1]))
-    names = number([], "items", items)[1]
-    if len(names) != entries.shape[1]:
-        raise ValueError(f"items has {len(names)} names, but masks has {entries.shape[1]} columns.")
+    places, names = _columns(getattr(masks, "columns", range(entries.shape[1])), items)
     ids, groups = _ids(masks, entries.shape[0], groups)
     entries.eliminate_zeros()
-    return _assemble(entries.row, entries.col, ids, names, groups, True)
+    return _assemble(entries.row, places[entries.col], ids, names, groups, True)
