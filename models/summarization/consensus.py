@@ -1,8 +1,8 @@
 """The summary that agrees best with many drawn ones.
 
-The mode of a sequential model is a poor summary. It fills whole segments, where only one subset of
-that size competes, and it times its choices to move the later sizes. A summary is judged by how it
-matches a person's, so this one is chosen to match the model's own draws.
+The mode of a SeqGDPP is a poor summary: it fills whole segments, where only one subset of that size
+competes. A summary is judged by how it matches a person's, so this one is chosen to match the
+model's own draws.
 """
 
 import numpy as np
