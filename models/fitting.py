@@ -3,6 +3,7 @@
 import numbers
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpyro import handlers
+from numpyro.diagnostics import split_gelman_rubin
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import NUTS, init_to_uniform, util
 from tqdm.auto import tqdm
@@ -43,6 +45,11 @@ def as_key(key: Any) -> Array:
     if not isinstance(key, Array):
         raise ValueError(f"key must be a whole number or a jax.random.key, but is {key!r}.")
     return key
+
+
+def as_generator(key: Any) -> np.random.Generator:
+    """NumPy's random numbers, seeded by whatever `as_key` takes."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 
 
 def _is_latent(site: Mapping[str, Any]) -> bool:
@@ -206,9 +213,10 @@ def _sample(
     return results
 
 
-def _dataset(
+def named_dataset(
     arrays: Arrays, leading: Sequence[str], dims: Mapping[str, Any], coords: Mapping[str, Any]
 ) -> "xr.Dataset":
+    """Arrays with named axes: the ``leading`` ones, and then each array's own ``dims``."""
     import pandas as pd
     import xarray as xr
 
@@ -227,6 +235,24 @@ def _dataset(
                     f"has the length {length}."
                 )
     return xr.Dataset(variables, {axis: index.to_numpy() for axis, index in labels.items()})
+
+
+def largest_r_hat(posterior: "xr.Dataset") -> float:
+    draws = [x.to_numpy() for x in posterior.data_vars.values() if x.sizes["draw"] >= 4]
+    with np.errstate(all="ignore"):  # a constant has no R-hat
+        return max((np.nan_to_num(split_gelman_rubin(x)).max() for x in draws), default=1.0)
+
+
+def warn_if_unreliable(groups: Mapping[str, "xr.Dataset"]) -> None:
+    """For the groups from `run_nuts`. The warning points at the line that called our caller."""
+    r_hat, diverging = largest_r_hat(groups["posterior"]), groups["sample_stats"]["diverging"]
+    if r_hat > 1.05 or diverging.mean() > 0.01:
+        warnings.warn(
+            f"The draws are not reliable: the largest R-hat is {r_hat:.2f}, and "
+            f"{int(diverging.sum())} diverged. Raise num_warmup and num_samples, or pass "
+            "target_accept_prob=0.99.",
+            stacklevel=3,
+        )
 
 
 def run_nuts(
@@ -267,15 +293,15 @@ def run_nuts(
     dims = {name: _axes(site) for name, site in sites.items()} | dict(dims or {})
     # Names that do not fit should fail now, and not after the sampling.
     blanks = {name: np.broadcast_to(0, np.shape(site["value"])) for name, site in sites.items()}
-    _dataset(blanks, [], dims, coords)
+    named_dataset(blanks, [], dims, coords)
 
     observed = {name: np.asarray(site["value"]) for name, site in sites.items() if _is_data(site)}
     chains = _Chains(bound, num_warmup, list(observed) if log_likelihood else [], options)
     stats, values, scores = _sample(chains, as_key(key), *counts, progress_bar)
     groups = {
-        "posterior": _dataset(values, _DRAWS, dims, coords),
-        "sample_stats": _dataset(stats, _DRAWS, {}, coords),
-        "log_likelihood": _dataset(scores, _DRAWS, dims, coords),
-        "observed_data": _dataset(observed, [], dims, coords),
+        "posterior": named_dataset(values, _DRAWS, dims, coords),
+        "sample_stats": named_dataset(stats, _DRAWS, {}, coords),
+        "log_likelihood": named_dataset(scores, _DRAWS, dims, coords),
+        "observed_data": named_dataset(observed, [], dims, coords),
     }
     return to_arviz({name: group for name, group in groups.items() if group.data_vars})

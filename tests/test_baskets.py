@@ -2,13 +2,14 @@
 
 import jax
 import numpy as np
+import numpyro
 import pandas as pd
 import pytest
 from dppdist.models import baskets
-from dppdist.models.baskets import variational
+from dppdist.models.baskets import guides, variational
 from dppdist.models.baskets.design import describe
 from numpy.testing import assert_allclose
-from numpyro import handlers
+from numpyro import distributions, handlers
 from reference import all_masks, enumerate_law, log_polynomials
 from scipy import special, stats
 
@@ -174,6 +175,35 @@ def test_minibatches_add_up_to_the_data(large):
         np.add.at(counts, sets, weights[:, None] / len(epoch))
     assert len(epoch) > 1
     assert_allclose(counts[:260], data.matrix.sum(0))
+
+
+def test_groups_that_take_turns_keep_their_spread():
+    """In a normal model, where the posterior is known. A plain `Guide` fails this."""
+    count, rng = 200, np.random.default_rng(0)
+    seen = rng.normal(0, np.hypot(0.4, 0.4), (count, 5))
+
+    def objective(group):
+        spread = numpyro.sample("group_sd_popularity", distributions.HalfNormal(0.5))
+        units = numpyro.sample("_group_popularity", distributions.Normal(np.zeros(seen.shape)))
+        misses = (spread * units - seen)[group] / 0.4
+        numpyro.factor("items", -count * (misses**2).sum() / 2)
+
+    start = {
+        "group_sd_popularity": np.zeros(()),
+        "_group_popularity": rng.normal(0, 0.3, seen.shape),
+    }
+    guide = guides.choose_guide(start, np.ones(count, int))
+    groups = np.concatenate([rng.permutation(count) for _ in range(25)])
+    optimizer = variational._adam(len(groups), count)
+    step, first = variational._stepper(objective, guide, optimizer), guide.first(start)
+    noises = rng.normal(size=(1001, first.shape[1]))
+
+    def advance(state, at):
+        return step(*state, jax.numpy.asarray(noises)[at[0]], (at[1],))[:2], None
+
+    order = rng.integers(1001, size=len(groups)), groups
+    values = jax.jit(lambda x: jax.lax.scan(advance, (x, optimizer.init(x)), order)[0][0])(first)
+    assert abs(np.exp(np.asarray(values)[0, -1]) - np.sqrt(seen.var() - 0.4**2)) < 0.04
 
 
 def test_a_held_out_basket_of_a_new_size_with_new_items(large):

@@ -91,6 +91,10 @@ def fit(**options):
         (lambda: baskets.fit(TABLE), "from_table"),
         (lambda: baskets.fit(DATA[:0]), "not empty"),
         (lambda: baskets.fit(baskets.from_lists([range(5001)])), "limit is 5,000"),
+        (
+            lambda: baskets.fit(baskets.from_masks(sparse.eye_array(800), groups=range(800))),
+            "Merge groups",
+        ),
         (lambda: fit(kinds="type"), "name of a column"),
         (lambda: fit(kinds={"tea": 1, "jam": 1}), r"no value .* \['bun', 'egg'\]"),
         (lambda: fit(kinds=[1, 1, 1, 1]), "two kinds"),

@@ -18,6 +18,7 @@ MAX_SIZE = 5000
 DEFAULT_RANK = 5
 SIZE_LAWS = "free", "negative_binomial"
 _MAX_WORK = 10**8
+_MAX_GROUP_ITEMS = 500_000  # their draws take several gigabytes
 _AXES = {
     "kinds": ["item"],
     "features": ["item", "feature"],
@@ -109,6 +110,14 @@ def _require_baskets(data: Any) -> None:
     require_sizes_within_limit(data)
 
 
+def _require_few_groups(num_groups: int, num_items: int) -> None:
+    if num_groups > 1 and num_groups * num_items > _MAX_GROUP_ITEMS:
+        raise ValueError(
+            f"Each of {num_groups:,} groups would have its own {num_items:,} popularities, and the "
+            f"limit is {_MAX_GROUP_ITEMS:,} in all. Merge groups, or use segments in their place."
+        )
+
+
 def describe(
     data: Baskets, kinds: Any, features: Any, rank: Any, covariates: Any, size: str, segments: int
 ) -> tuple[Design, dict[str, pd.Index]]:
@@ -130,6 +139,7 @@ def describe(
         fields["covariates"], coords["covariate"] = _numbers(covariates, data.items, "covariates")
         _require_separate_effects(fields["covariates"])
     if data.groups is not None:
+        _require_few_groups(len(data.groups), count)
         fields["num_groups"], coords["group"] = len(data.groups), data.groups
         fields["group_sizes"] = np.bincount(data.group_codes, minlength=len(data.groups))
     width = fields.get("rank", fields.get("num_kinds", 0))

@@ -1,11 +1,9 @@
 """From baskets to a fit, which is ArviZ's container and holds all that prediction needs."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpyro.diagnostics import split_gelman_rubin
 
 from dppdist.diagnostics import groups_of, to_arviz
 
@@ -68,23 +66,9 @@ def _by_svi(prior: Prior, design: Design, data: Baskets, names: Any, options: An
         )
     draws, elbo = run_svi(prior, design, data, **options)
     return {
-        "posterior": fitting._dataset(draws, ("chain", "draw"), **names),
+        "posterior": fitting.named_dataset(draws, ("chain", "draw"), **names),
         "optimization": xr.Dataset({"elbo": (("chain", "step"), elbo)}),
     }
-
-
-def _warn_if_unreliable(groups: Groups) -> None:
-    posterior, diverging = groups["posterior"], groups["sample_stats"]["diverging"]
-    draws = [x.to_numpy() for x in posterior.data_vars.values() if x.sizes["draw"] >= 4]
-    with np.errstate(all="ignore"):  # a constant has no R-hat
-        r_hat = max((np.nan_to_num(split_gelman_rubin(x)).max() for x in draws), default=1.0)
-    if r_hat > 1.05 or diverging.mean() > 0.01:
-        warnings.warn(
-            f"The draws are not reliable: the largest R-hat is {r_hat:.2f}, and "
-            f"{int(diverging.sum())} diverged. Raise num_warmup and num_samples, or pass "
-            "target_accept_prob=0.99.",
-            stacklevel=3,
-        )
 
 
 def _constant_data(design: Design, data: Baskets, coords: dict[str, pd.Index]) -> "xr.Dataset":
@@ -143,6 +127,6 @@ def fit(
     groups["posterior"] = sites[[name for name in sites.data_vars if name not in hidden]]
     groups["constant_data"] = _constant_data(design, data, coords)
     if method == "nuts":
-        _warn_if_unreliable(groups)
+        fitting.warn_if_unreliable(groups)
     name = "default" if prior is priors.prior else getattr(prior, "__name__", "custom")
     return to_arviz(groups, {"model": "baskets", "method": method, "prior": name})

@@ -10,7 +10,7 @@ from jax import Array
 
 from dppdist import KDPP, kernels
 
-from ..fitting import as_count, as_key
+from ..fitting import as_count, as_generator
 from .batches import batches
 from .likelihood import Law, Prior
 from .posterior import Posterior
@@ -70,7 +70,7 @@ def replicate(
             f"Masks of shape {shape} are past the limit of {_MAX_ENTRIES:,} entries. Ask for fewer "
             "replicates at a time, each call with another key."
         )
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+    rng = as_generator(key)
     replicates = np.zeros(shape, np.int32)
     for number, masks in enumerate(replicates):
         draw = slice(number % posterior.count, number % posterior.count + 1)

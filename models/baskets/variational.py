@@ -11,24 +11,21 @@ import numpy as np
 import numpyro
 import optax
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import util
 from scipy import sparse
 from tqdm.auto import tqdm
 
-from ..fitting import as_count, as_key
-from .batches import batches, index_vectors
+from ..fitting import as_count, as_generator
+from .batches import Batch, batches, index_vectors
 from .data import Baskets
 from .design import Design
+from .guides import Arrays, Guide, choose_guide
 from .likelihood import Law, Prior, draw_law, given_size, of_group, report
-
-Arrays = dict[str, Any]
 
 _MINIBATCH_ENTRIES = 1 << 15
 _LEARNING_RATE = 0.05
-_FIRST_LOG_SD = -3.0
 _FIRST_SCATTER = 0.3
 
 
@@ -57,13 +54,22 @@ class _Objective:
         sets = index_vectors(self.data.matrix, self.design.largest)
         return given_size(law, sets, least, self.data.group_codes)
 
+    def _batches(self, data: Baskets) -> list[Batch]:
+        largest = self.design.largest
+        return list(batches(data.sizes, data.group_codes, largest, _MINIBATCH_ENTRIES, True))
+
+    def turns(self) -> np.ndarray | None:
+        """The number of each group's minibatches in an epoch, if there are minibatches."""
+        if self.whole:
+            return None
+        groups = [batch.group for batch in self._batches(self.data)]
+        return np.bincount(groups, minlength=self.design.num_groups)
+
     def epoch(self, rng: np.random.Generator) -> list[Callable[[], tuple]]:
         if self.whole:
             return [lambda: (None, 1.0, 0, None)]
         data = self.data[rng.permutation(len(self.data))]
-        parts = list(
-            batches(data.sizes, data.group_codes, self.design.largest, _MINIBATCH_ENTRIES, True)
-        )
+        parts = self._batches(data)
 
         def arguments(number: int) -> tuple:
             batch = parts[number]
@@ -96,36 +102,45 @@ class _Objective:
         return start
 
 
-def _stepper(objective: _Objective, like: Arrays, optimizer: Any) -> Callable[..., Any]:
-    """One step on a guide, which is a row of means and a row of log standard deviations."""
+def _adam(num_steps: int, epoch: int) -> Any:
+    # It must remember a gradient's scale for several epochs, or it underrates a rare batch.
+    rate = optax.cosine_decay_schedule(_LEARNING_RATE, num_steps)
+    return optax.adam(rate, b2=1 - 1 / max(100, 5 * epoch))
 
-    def loss(guide: Array, noise: Array, arguments: tuple) -> Array:
-        point = ravel_pytree(like)[1](guide[0] + jnp.exp(guide[1]) * noise)
-        entropy = guide[1].sum() + len(noise) * np.log(2 * np.pi * np.e) / 2
+
+def _stepper(objective: _Objective, guide: Guide, optimizer: Any) -> Callable[..., Any]:
+    """One step on the guide's parameters."""
+
+    def loss(values: Array, noise: Array, arguments: tuple) -> Array:
+        point = guide.point(values, noise)
+        entropy = guide.entropy(values, point, group=arguments[-1])
         return util.potential_energy(objective, arguments, {}, point) - entropy
 
     @eqx.filter_jit
-    def step(guide: Array, state: Any, noise: Array, arguments: tuple) -> tuple[Array, Any, Array]:
-        value, slopes = jax.value_and_grad(loss)(guide, noise, arguments)
+    def step(values: Array, state: Any, noise: Array, arguments: tuple) -> tuple[Array, Any, Array]:
+        value, slopes = jax.value_and_grad(loss)(values, noise, arguments)
         finite = jnp.isfinite(slopes).all()
         changes, state = optimizer.update(jnp.where(finite, slopes, 0.0), state)
-        return guide + changes, state, jnp.where(finite, -value, jnp.nan)
+        return values + guide.pace * changes, state, jnp.where(finite, -value, jnp.nan)
 
     return step
 
 
-def _site_values(prior: Prior, design: Design, like: Arrays, points: np.ndarray) -> Arrays:
-    """The value of every site at unconstrained points of shape (chains, draws, parameters)."""
+def _site_values(prior: Prior, design: Design, guide: Guide, runs: list[tuple]) -> Arrays:
+    """Every site, with axes for chain and draw, from each run's parameters and rows of noise."""
 
     def reported() -> None:
         report(draw_law(prior, design), design)
 
-    def values(flat: Array) -> Arrays:
-        point = ravel_pytree(like)[1](flat)
-        return util.constrain_fn(reported, (), {}, point, return_deterministic=True)
+    @jax.jit
+    def draw(values: Array, noises: Array) -> Arrays:
+        def one(noise: Array) -> Arrays:
+            point = guide.point(values, noise)
+            return util.constrain_fn(reported, (), {}, point, return_deterministic=True)
 
-    draws = jax.jit(lambda flat: lax.map(values, flat))(np.concatenate(points))
-    return {k: np.asarray(x).reshape(points.shape[:2] + x.shape[1:]) for k, x in draws.items()}
+        return lax.map(one, noises)
+
+    return jax.tree.map(lambda *parts: np.stack(parts), *(draw(*run) for run in runs))
 
 
 def run_svi(
@@ -144,7 +159,7 @@ def run_svi(
     A chain is a run from a start of its own. Runs may end in different modes.
     """
     objective = _Objective(prior, design, data)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+    rng = as_generator(key)
     epoch = len(objective.epoch(rng))
     if num_steps is None:
         num_steps = max(1000, 10 * epoch, min(30 * epoch, 10_000))
@@ -153,25 +168,21 @@ def run_svi(
     num_samples = as_count(num_samples, "num_samples", 1)
     elbos = np.empty((as_count(num_chains, "num_chains", 1), as_count(num_steps, "num_steps", 1)))
     starts = [objective.start(rng) for _ in elbos]
-    # Adam must remember a gradient's scale for several epochs, or it underrates a rare batch.
-    rate = optax.cosine_decay_schedule(_LEARNING_RATE, num_steps)
-    optimizer = optax.adam(rate, b2=1 - 1 / max(100, 5 * epoch))
-    step, points = _stepper(objective, starts[0], optimizer), []
+    guide, optimizer = choose_guide(starts[0], objective.turns()), _adam(num_steps, epoch)
+    step, runs = _stepper(objective, guide, optimizer), []
 
     hidden = None if progress_bar is None else not progress_bar
     with tqdm(total=elbos.size, desc="SVI", disable=hidden) as bar:
         for start, elbo in zip(starts, elbos, strict=True):
-            mean = np.concatenate([x.ravel() for x in jax.tree.leaves(start)])
-            guide = jax.device_put(np.stack([mean, np.full_like(mean, _FIRST_LOG_SD)]))
-            state = optimizer.init(guide)
+            values = jax.device_put(guide.first(start))
+            state = optimizer.init(values)
             for number, arguments in zip(range(num_steps), objective.steps(rng), strict=False):
-                noise = rng.normal(size=len(mean))
-                guide, state, elbo[number] = step(guide, state, noise, arguments)
+                noise = rng.normal(size=values.shape[1])
+                values, state, elbo[number] = step(values, state, noise, arguments)
                 bar.update()
             _require_finite(elbo)
-            mean, log_sd = np.asarray(guide)
-            points.append(rng.normal(mean, np.exp(log_sd), (num_samples, len(mean))))
-    return _site_values(prior, design, starts[0], np.array(points)), elbos
+            runs.append((values, rng.normal(size=(num_samples, values.shape[1]))))
+    return _site_values(prior, design, guide, runs), elbos
 
 
 def _require_finite(elbo: np.ndarray) -> None:
