@@ -221,5 +221,5 @@ def test_wrong_shapes(shape, message):
 
 
 def test_wrong_distribution():
-    with pytest.raises(TypeError, match="must be a GDPP"):
+    with pytest.raises(TypeError, match="must be a distribution of dppdist"):
         mixing_report(KERNEL, exact(FIXED))
