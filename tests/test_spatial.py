@@ -64,6 +64,20 @@ def example(tmp_path_factory):
     return output.getvalue(), load_fit(folder / "trees.nc"), plot.call_args.args[1]
 
 
+@pytest.mark.parametrize("fault", ["chains apart", "diverged"])
+def test_a_fit_that_has_not_converged_says_so(example, fault):
+    groups = groups_of(example[1])
+    if "diverged" in fault:
+        groups["sample_stats"] = groups["sample_stats"][["diverging"]] | True
+    else:
+        groups["posterior"] = groups["posterior"] + groups["posterior"]["chain"]
+    with (
+        mock.patch.object(spatial.inference, "run_nuts", return_value=to_arviz(groups)),
+        pytest.warns(UserWarning, match="not reliable"),
+    ):
+        spatial.fit(TREES, PLOT)
+
+
 def test_the_example_converges_and_finds_repulsion(example):
     output, fit, _ = example
     assert ": clear repulsion" in output

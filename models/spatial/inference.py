@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -14,7 +13,7 @@ from scipy.spatial import KDTree
 from dppdist import GDPP
 from dppdist.diagnostics import groups_of, plot_pattern, read_pattern, to_arviz
 
-from ..fitting import as_count, as_key, run_nuts
+from ..fitting import as_count, as_generator, as_key, run_nuts, warn_if_unreliable
 from .grid import Grid, choose_grid
 from .process import kernel, model
 
@@ -82,14 +81,15 @@ def fit(
         "log_likelihood": False,  # one pattern is one observation, which LOO cannot leave out
         "dims": {"pattern": ["cell"]},
     }
-    result = run_nuts(model, grid, pattern, **(defaults | options))
+    groups = groups_of(run_nuts(model, grid, pattern, **(defaults | options)))
+    warn_if_unreliable(groups)
     data = {
         "points": (("point", "axis"), coordinates),
         "window": (("axis", "bound"), bounds),
         "cells": ("axis", np.array(grid.shape)),
     }
     constants = xr.Dataset(data, {"axis": ["x", "y"], "bound": ["min", "max"]})
-    return to_arviz({**groups_of(result), "constant_data": constants}, {"model": "spatial"})
+    return to_arviz({**groups, "constant_data": constants}, {"model": "spatial"})
 
 
 def unpack(fit: Any) -> tuple[np.ndarray, Grid, "xr.Dataset"]:
@@ -118,8 +118,7 @@ def simulate(
     that would take several gigabytes is replaced by a coarser one. The example is under `fit`.
     """
     _, grid, posterior = unpack(fit)
-    key = as_key(key)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = as_generator(key)
     total = posterior["count"].size
     draws = np.resize(rng.permutation(total), as_count(num_patterns, "num_patterns", 1))
     count, repulsion, intensity = (
@@ -130,7 +129,7 @@ def simulate(
     largest = stats.poisson.isf(1e-12, intensity.max() * grid.area)
     sizes = np.ones(16 * int(largest // 16 + 1))  # rounded up, so that calls share a compilation
     grid = _affordable(grid, len(sizes))
-    cells = GDPP(kernel(grid, count, repulsion), sizes).indexed().sample(key)
+    cells = GDPP(kernel(grid, count, repulsion), sizes).indexed().sample(as_key(key))
     masks = (np.bincount(row[row >= 0], minlength=grid.num_cells) for row in np.asarray(cells))
     return [grid.decode(mask, rng) for mask in masks]
 
