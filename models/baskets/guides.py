@@ -80,6 +80,7 @@ class GuideByTurns(Guide):
 
 def choose_guide(like: Arrays, turns: np.ndarray | None) -> Guide:
     """``turns`` counts each group's minibatches in an epoch. It is None if steps see all data."""
-    if turns is None or _SPREAD not in like or np.shape(like.get(_DEVIATIONS))[:-1] != turns.shape:
+    if turns is None or not {_SPREAD, _DEVIATIONS} <= set(like):
         return Guide(like)
-    return GuideByTurns(like, turns)
+    usual = like[_SPREAD].ndim == 0 and like[_DEVIATIONS].shape[:-1] == turns.shape
+    return GuideByTurns(like, turns) if usual else Guide(like)
