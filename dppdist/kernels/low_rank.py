@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from .._numerics.batching import Position, align, pick
 from .._numerics.tracing import eagerly
 from . import checks
-from .structure import ALL, FEW_ITEMS, Form, Items, Structure
+from .structure import ALL, Form, Items, Structure
 
 
 class LowRank(Structure):
@@ -69,11 +69,6 @@ class LowRank(Structure):
     @property
     def _form(self) -> Form:
         return Form(self.factor.shape[-1], self.diagonal is not None)
-
-    def _on_circles(self, sizes: int) -> bool:
-        # The circles for all N sizes of a thin factor still cost less than the dense spectrum.
-        thin = self.num_items > max(2 * FEW_ITEMS, 4 * self.factor.shape[-1] ** 2)
-        return super()._on_circles(0 if thin else sizes)
 
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
         return self.factor[items], None if self.diagonal is None else self.diagonal[items]

@@ -124,6 +124,8 @@ class Structure(Kernel):
         form, n = self._form, self.num_items
         if self._stored or form is None or not form.diagonal:
             return False
+        if n > max(2 * FEW_ITEMS, 4 * form.width**2):
+            return True  # even for all N sizes, circles then cost less than the dense spectrum
         return n > max(FEW_ITEMS, 4 * form.width, min(4 * sizes, MAX_SIZE_ON_CIRCLES))
 
     def _factors(self, items: Items = ALL) -> tuple[Array, Array | None]:
