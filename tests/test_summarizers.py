@@ -65,6 +65,12 @@ def test_a_seqgdpp_learns_to_follow_the_query(model):
     assert hits(SeqGDPPSummarizer(segment=4).fit(TRAINING, steps=1, progress=False)) < 0.6
 
 
+def test_a_mixture_learns_its_weights_too():
+    mixture = SeqGDPPSummarizer(segment=4, kernel="mixture")
+    assert hits(mixture.fit(TRAINING, steps=200, progress=False)) > 0.9
+    assert np.ptp(mixture._trained.params["mixture"]) > 0.01
+
+
 def test_a_seqdpp_learns_with_either_decoder(seqdpp):
     assert hits(seqdpp) > 0.9
     assert hits(seqdpp, decoder="mode") > 0.9
@@ -129,6 +135,7 @@ def test_margin_training_lowers_its_loss_and_leaves_its_start_alone():
     margin.fit(TRAINING, NEW, start=start, steps=200, learning_rate=0.5, progress=False)
     assert margin.history[-1].validation < margin.history[0].validation
     assert hits(margin, decoder="mode") > hits(start, decoder="mode")
+    assert (margin.summarize(NEW[0], 9) == margin.summarize(NEW[0], 9, decoder="mode")).all()
     assert (weights(start) == before).all()
 
 

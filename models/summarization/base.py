@@ -256,11 +256,13 @@ class Summarizer:
         """The numbers of ``length`` shots, in order. Plain features are a video without a query.
 
         :param decoder: "consensus" for the summary that best matches the model's draws, or "mode"
-            for the most probable one. The default is the first, if the model has it.
+            for the most probable one. The default is the first, if the model has it and was not
+            trained by the large-margin loss, which trains only the mode.
         """
         drawable = type(self)._law is not Summarizer._law
         decoders = ("consensus", "mode") if drawable else ("mode",)
-        decoder = decoders[0] if decoder is None else decoder
+        if decoder is None:
+            decoder = "mode" if self.loss == "margin" else decoders[0]
         require_choice(decoder, "decoder", decoders)
         params, shots, length = self._read(video, length)
         if length in (0, shots.real.sum()):
