@@ -12,9 +12,8 @@ from dppdist import SeqDPP, kernels
 from ..training import Params
 from .base import Summarizer
 from .data import Example, Shots
-from .layers import layer, new_layer
+from .layers import LEAST_RIDGE, layer, new_layer
 
-_LEAST_RIDGE = 1e-4
 _CERTAIN = 1e7  # a shot of this quality is left out with a chance below 1e-10, given the ridge
 
 
@@ -109,7 +108,7 @@ class SHDPPSummarizer(Summarizer):
             layer(params, name, jnp.concatenate([features, shots.cues], axis=1)) / 10
             for name, features in (("focus", scaled), ("story", shots.features))
         ]
-        return jnp.stack(factors), _LEAST_RIDGE + jnp.exp(params["log_ridge"])
+        return jnp.stack(factors), LEAST_RIDGE + jnp.exp(params["log_ridge"])
 
     def _loss(self, params: Params, example: Example, key: Array) -> Array:
         shots, chosen, _ = example

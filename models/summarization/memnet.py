@@ -12,9 +12,8 @@ from dppdist import SeqDPP, kernels
 from ..training import Params
 from .base import Summarizer
 from .data import Shots
-from .layers import layer, new_layer
+from .layers import LEAST_RIDGE, layer, new_layer
 
-_LEAST_RIDGE = 1e-4
 _MAX_SCORE = 20.0
 
 
@@ -59,7 +58,7 @@ class MemNetSummarizer(Summarizer):
 
     def _forward(self, params: Params, shots: Shots) -> tuple[Array, Array]:
         read = jnp.concatenate([attend(params, shots), shots.cues], axis=1)
-        return layer(params, "embedding", read) / 10, _LEAST_RIDGE + jnp.exp(params["log_ridge"])
+        return layer(params, "embedding", read) / 10, LEAST_RIDGE + jnp.exp(params["log_ridge"])
 
     def _law(self, outputs: Any, real: Any, size: Any) -> SeqDPP:
         return SeqDPP(kernels.LowRank(*outputs), self.segment, available=real)

@@ -13,10 +13,8 @@ from dppdist import DPP, KDPP, kernels
 from ..training import Params
 from .base import Summarizer
 from .data import Example, Shots
-from .layers import joined, joined_width, layer, new_layer
+from .layers import LEAST_RIDGE, MAX_LOG_QUALITY, joined, joined_width, layer, new_layer
 
-_LEAST_RIDGE = 1e-4
-_MAX_LOG_QUALITY = 8.0
 _PADDING_GAIN = 1e-30  # far below that of any real shot
 _LEAST_PICKS = 256
 
@@ -78,11 +76,11 @@ class LSTMDPPSummarizer(Summarizer):
         """The kernel's factor and diagonal."""
         inputs = joined(shots)
         states = jnp.concatenate([both_ways(params, inputs, shots.real), inputs], axis=1)
-        logs = _MAX_LOG_QUALITY * jnp.tanh(layer(params, "quality", states) / _MAX_LOG_QUALITY)
+        logs = MAX_LOG_QUALITY * jnp.tanh(layer(params, "quality", states) / MAX_LOG_QUALITY)
         quality = jnp.where(shots.real[:, None], jnp.exp(logs / 2), np.sqrt(_PADDING_GAIN))
         phi = layer(params, "embedding", states)
         phi *= lax.rsqrt(jnp.square(phi).sum(1, keepdims=True) + 1e-6)
-        return quality * phi, (_LEAST_RIDGE + jnp.exp(params["log_ridge"])) * quality[:, 0] ** 2
+        return quality * phi, (LEAST_RIDGE + jnp.exp(params["log_ridge"])) * quality[:, 0] ** 2
 
     def _loss(self, params: Params, example: Example, key: Array) -> Array:
         kernel = kernels.LowRank(*self._forward(params, example.shots))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from dppdist import KDPP, kernels
 
+from ..fitting import as_count
 from .base import Summarizer
 from .data import Video
 from .evaluation import SECONDS_PER_SHOT
@@ -52,8 +52,7 @@ class Storyboard:
     def contact_sheet(self, columns: int | None = None) -> Image.Image:
         """The pictures in a grid, each above its time, as a Pillow image to ``save`` or show."""
         columns = math.ceil(math.sqrt(len(self))) if columns is None else columns
-        _check_count("columns", columns)
-        columns = min(columns, len(self))
+        columns = min(as_count(columns, "columns", 1), len(self))
         height, width = np.max([picture.shape[:2] for picture in self.pictures], axis=0).tolist()
         font = ImageFont.load_default(14)
         across = max(width, math.ceil(font.getlength(self.timestamps[-1]))) + GAP
@@ -97,8 +96,7 @@ def storyboard(
     >>> board.timestamps
     ['0:00:00.000', '0:00:01.500']
     """
-    _check_count("length", length)
-    _check_count("picture_size", picture_size)
+    length, picture_size = as_count(length, "length", 1), as_count(picture_size, "picture_size", 1)
     if length > MAX_LENGTH:
         raise ValueError(
             f"length is {length:,}, but a storyboard holds at most {MAX_LENGTH:,} frames, and no "
@@ -115,11 +113,6 @@ def storyboard(
         chosen = summarizer.summarize(Video(shots.features, query), length)
     pictures = read_pictures(path, [shots.bookmarks[i] for i in chosen], picture_size)
     return Storyboard(shots.times[chosen], shots.frames[chosen], pictures, shots, chosen)
-
-
-def _check_count(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
 
 
 def _enough_shots(
