@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dppdist.models.summarization import auc, filter_curve, oracle, score
+from scipy import sparse
 
 from benchmarks.data import data_folder
 from benchmarks.oracle import naive_oracle
@@ -66,8 +67,10 @@ def test_curves_are_scores_at_each_width():
 def test_every_form_of_a_summary_scores_the_same():
     mask = np.array([0, 1, 0, 0, 1, 0])
     forms = [mask, mask > 0, mask * 1.0, [4, 1], {1, 4}, [1, 4, -1], np.uint8([1, 4])]
-    for form in [*forms, pd.Series(mask)]:
+    for form in [*forms, pd.Series(mask), pd.Series([4, 1], dtype=object)]:
         assert score(form, [1, 2, 3], pd.DataFrame(TAGS)) == (1 / 2, 1 / 3, 2 / 5)
+    assert score([1], [1, 2], sparse.csr_array(TAGS)).recall == 1 / 2
+    assert oracle({"Ann": [1, 2], "Bo": [1]}, TAGS).tolist() == [1]
     assert score([], [1], TAGS) == score([], [], TAGS) == (0, 0, 0)
 
 
@@ -82,6 +85,9 @@ def test_every_form_of_a_summary_scores_the_same():
         (lambda: score([1], [[1], [2]], TAGS), "reference must be one list"),
         (lambda: score([0, 1], [1], TAGS[:2]), "mask or shot numbers"),
         (lambda: score([1], [1], TAGS / 2), "zeros and ones"),
+        (lambda: score([0], [1], [[pd.NA], [1], [0]]), "Fill missing values"),
+        (lambda: score([1], [1], TAGS, window=pd.Timedelta("5s")), "number of seconds"),
+        (lambda: oracle(pd.DataFrame({"Ann": [1], "Bo": [2]}), TAGS), "is a frame"),
         (lambda: score([1], [1], TAGS[0]), "shots, tags"),
         (lambda: score([1], [1], TAGS, window=-1), "0 or more"),
         (lambda: score([1], [1], TAGS, gaussian=True), "number of seconds"),

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
+from .summaries import as_vector, shot_numbers
+
 SECONDS_PER_SHOT = 5.0
 WIDTHS = tuple(range(0, 61, 5))  # seconds
 MAX_PAIRS = 25_000_000
@@ -122,7 +124,8 @@ def gaussian_filter(gaps: np.ndarray, width: float) -> np.ndarray:
 
 
 def _checked_width(width: float) -> float:
-    if isinstance(width, bool) or np.ndim(width) != 0 or not width >= 0:
+    number = np.asarray(width)
+    if number.ndim or number.dtype.kind not in "iuf" or not number >= 0:
         raise ValueError(f"A filter's width must be a number of seconds, 0 or more, not {width!r}.")
     return width
 
@@ -131,7 +134,7 @@ class Shots:
     """The concepts and times of one video's shots, and the weights of their pairs."""
 
     def __init__(self, concepts: ArrayLike, times: ArrayLike | None) -> None:
-        self.concepts = np.asarray(concepts)
+        self.concepts = np.asarray(concepts.toarray() if hasattr(concepts, "toarray") else concepts)
         if self.concepts.ndim != 2:
             raise ValueError(f"concepts must have shape (shots, tags), not {self.concepts.shape}.")
         self.count = len(self.concepts)
@@ -142,34 +145,13 @@ class Shots:
 
     def indices(self, summary: Any, name: str) -> np.ndarray:
         """The sorted shot numbers of a mask or an index list, which may be padded with -1."""
-        values = np.asarray(sorted(summary) if isinstance(summary, set | frozenset) else summary)
-        if values.ndim != 1 or values.dtype.kind not in "biuf":
-            raise ValueError(
-                f"{name} must be one list of shot numbers or one mask, "
-                f"but has shape {values.shape} and dtype {values.dtype}."
-            )
-        if self._is_mask(values, name):
-            return np.flatnonzero(values)
-        values = np.sort(values[values != -1])
-        wrong = ~((values >= 0) & (values < self.count) & (values == np.floor(values)))
-        if wrong.any():
-            raise ValueError(
-                f"{name} holds {values[wrong][0]}, but the shots are numbered from 0 to "
-                f"{self.count - 1}."
-            )
-        if (repeated := values[1:][values[1:] == values[:-1]]).size:
-            raise ValueError(
-                f"{name} holds shot {repeated[0]} more than once. List each shot once, or pass a "
-                f"mask of length {self.count}."
-            )
-        return values.astype(np.intp)
+        values = as_vector(summary, name)
+        if values.dtype != bool:
+            values = values > 0 if self._is_mask(values, name) else values[values != -1]
+        return shot_numbers(values, name, self.count)
 
     def _is_mask(self, values: np.ndarray, name: str) -> bool:
-        if values.dtype == bool:
-            if len(values) != self.count:
-                raise ValueError(f"{name} is a mask of length {len(values)}, not {self.count}.")
-            return True
-        if len(values) != self.count or not np.isin(values, (0, 1)).all():
+        if len(values) != self.count or not _binary(values):
             return False
         if 0 < self.count <= 2 and sorted(values) == list(range(self.count)):
             raise ValueError(f"{name} could be a mask or shot numbers. Pass a boolean mask.")
@@ -188,7 +170,7 @@ class Shots:
 
     def _tags(self, shots: np.ndarray) -> np.ndarray:
         tags = self.concepts[shots]
-        if not ((tags == 0) | (tags == 1)).all():
+        if not _binary(tags):
             raise ValueError(
                 "concepts must hold only zeros and ones. Fill missing values, and threshold "
                 "counts or a detector's scores."
@@ -207,6 +189,12 @@ class Shots:
             if width is not None:
                 weights *= factor(self.gaps(rows, columns), width)
         return weights
+
+
+def _binary(values: np.ndarray) -> bool:
+    if values.dtype == object:  # pandas' NA cannot be compared
+        return set(values.flat) <= {0, 1}
+    return bool(((values == 0) | (values == 1)).all())
 
 
 def _seconds(times: ArrayLike) -> np.ndarray:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from .evaluation import Shots
+from .summaries import each_summary
 
 TIE = 1e-10  # totals that differ by less are equal, so that rounding decides nothing
 
@@ -42,7 +43,7 @@ def oracle(
     array([0, 1])
     """
     video = Shots(concepts, times)
-    people = [video.indices(one, f"summaries[{i}]") for i, one in enumerate(summaries)]
+    people = [video.indices(*named) for named in each_summary(summaries)]
     if not people:
         raise ValueError("summaries is empty. Pass one summary for each person.")
     if length is not None and length not in range(video.count + 1):
