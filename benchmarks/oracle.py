@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from dppdist.models.summarization import oracle
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+
+from dppdist.models.summarization import oracle
 
 from .data import data_file
 from .timing import Row, measure

@@ -13,11 +13,11 @@ import arviz as az
 import jax
 import numpy as np
 import pandas as pd
-from dppdist.models import spatial
 from scipy import special, stats
 
 from dppdist import DPP, GDPP
 from dppdist.diagnostics import check_l_function
+from dppdist.models import spatial
 
 from .data import data_file
 from .timing import Row

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from dppdist.models import baskets
 
 from dppdist import DPP
+from dppdist.models import baskets
 
 from .data import data_file
 from .timing import Row

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from dppdist.models import baskets
 
 from .data import data_file

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+
 from dppdist.models.summarization import read_shots, storyboard
 
 from .timing import Row, in_own_process, peak_mb

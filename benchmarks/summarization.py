@@ -16,16 +16,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
+
 from dppdist.models import summarization as s
 from dppdist.models.summarization.evaluation import WIDTHS
-from matplotlib.figure import Figure
 
 from .data import data_file
 from .timing import Row, measure
 
 MAX_STEPS, PATIENCE = 600, 3
 MISSED, FALSE = 0.2, 0.02  # a detector's chance to miss a concept, and to see an absent one
-HEADLINE = "SeqGDPP", "consensus"
+HEADLINE = "SeqGDPP, chosen in each fold"
+RATES = 0.01, 0.003
 BOTH = "mode", "consensus"
 
 
@@ -104,16 +106,29 @@ def references(tasks: list[Task]) -> Iterator[Row]:
     yield _row("user against user", tasks, pairs)
 
 
-def _fit(model: s.Summarizer, tasks: list[Task], fold: int, starts: Any) -> list[s.Summarizer]:
-    """Find the number of steps on one training video, then train on all three for that long."""
+def _inner(tasks: list[Task], fold: int) -> tuple[list[Task], list[Task]]:
+    """The fold's training tasks, as those to fit and those of one video to validate on."""
     held = (fold + 1) % (tasks[-1].fold + 1)
-    rest = [task.video for task in tasks if task.fold not in (fold, held)]
-    validation = [task.video for task in tasks if task.fold == held]
-    trial, final = dataclasses.replace(model), dataclasses.replace(model)
-    trial.fit(rest, validation, steps=MAX_STEPS, patience=PATIENCE, start=starts[0], progress=False)
-    steps = min(trial.history, key=lambda check: check.validation).step
-    final.fit(rest + validation, [], steps=steps, start=starts[1], progress=False)
-    return [trial, final]
+    return [t for t in tasks if t.fold not in (fold, held)], [t for t in tasks if t.fold == held]
+
+
+def _best(trial: s.Summarizer) -> Any:
+    return min(trial.history, key=lambda check: check.validation)
+
+
+def _fit(
+    model: s.Summarizer, tasks: list[Task], fold: int, starts: Any, rates: Any = RATES[:1]
+) -> list[s.Summarizer]:
+    """Find the rate and the steps on one training video, then train on all three with them."""
+    rest, validation = ([task.video for task in part] for part in _inner(tasks, fold))
+    options: Row = {"steps": MAX_STEPS, "patience": PATIENCE, "start": starts[0], "progress": False}
+    trials = {
+        rate: dataclasses.replace(model).fit(rest, validation, learning_rate=rate, **options)
+        for rate in rates
+    }
+    rate = min(trials, key=lambda rate: _best(trials[rate]).validation)
+    options |= {"steps": _best(trials[rate]).step, "start": starts[1], "learning_rate": rate}
+    return [trials[rate], dataclasses.replace(model).fit(rest + validation, [], **options)]
 
 
 def _speed(model: s.Summarizer, task: Task) -> float:
@@ -139,9 +154,30 @@ def evaluate(name: str, tasks: list[Task]) -> Iterator[Row]:
             start = time.process_time()
             found = [fits[t.fold][1].summarize(t.video, t.length, decoder=decoder) for t in tasks]
             cost = {"decoder": decoder, "decoding_cpu_s": time.process_time() - start}
-            if (label, decoder) == HEADLINE:
-                cost["seconds_for_3600_shots"] = _speed(fits[0][1], tasks[0])
             yield _against_users(label, tasks, found) | training | cost
+
+
+def _better_decoder(trial: s.Summarizer, validation: list[Task]) -> str:
+    def merit(decoder: str) -> float:
+        found = [trial.summarize(t.video, t.length, decoder=decoder) for t in validation]
+        row = _against_users("", validation, found)
+        return row["auc"] + row["f1"]
+
+    return max(BOTH, key=merit)
+
+
+def chosen_in_each_fold(tasks: list[Task]) -> Row:
+    """The SeqGDPP whose rate, steps and decoder are chosen without the fold's test video."""
+    found, decoders = [], []
+    for fold in range(tasks[-1].fold + 1):
+        trial, final = _fit(s.SeqGDPPSummarizer(), tasks, fold, (None, None), RATES)
+        decoders.append(_better_decoder(trial, _inner(tasks, fold)[1][::6]))
+        own = [task for task in tasks if task.fold == fold]
+        found += [final.summarize(t.video, t.length, decoder=decoders[-1]) for t in own]
+    return _against_users(HEADLINE, tasks, found) | {
+        "decoder": " ".join(dict.fromkeys(decoders)),
+        "seconds_for_3600_shots": _speed(final, tasks[0]),
+    }
 
 
 def plot_curves(rows: list[Row], path: str) -> None:
@@ -171,11 +207,11 @@ def run() -> Iterator[Row]:
     for name, system in SYSTEMS.items():
         rows += evaluate(name, load(noisy=True) if system.noisy else tasks)
     plot_curves(rows, "summarization_curves.png")
-    for row in rows:
+    for row in [*rows, chosen_in_each_fold(tasks)]:
         yield {key: value for key, value in row.items() if key != "curves"}
 
 
 def headline(rows: list[Row]) -> dict[str, float]:
-    """The scores of the default SeqGDPP, which is named beforehand and not picked by its score."""
-    row = next(row for row in rows if (row["system"], row["decoder"]) == HEADLINE)
+    """The scores of a row that is named beforehand, and not picked by its score."""
+    row = next(row for row in rows if row["system"] == HEADLINE)
     return {key: row[key] for key in ("auc", "f1", "seconds_for_3600_shots")}

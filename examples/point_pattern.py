@@ -6,10 +6,10 @@ Run it with ``python -m dppdist.examples.point_pattern``. It writes trees.nc and
 import arviz as az
 import numpy as np
 import pandas as pd
-from dppdist.models import spatial
 from matplotlib.figure import Figure
 
 from dppdist.diagnostics import load_fit, save_fit
+from dppdist.models import spatial
 
 PLOT = (0, 60), (0, 30)  # metres
 

@@ -13,8 +13,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dppdist.models.summarization import storyboard
 from PIL import Image
+
+from dppdist.models.summarization import storyboard
 
 MODEL = "timm/resnet18.a1_in1k"
 MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)  # of ImageNet

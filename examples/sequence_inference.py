@@ -11,9 +11,9 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from dppdist.models.fitting import run_nuts
 
 from dppdist import SeqGDPP, kernels
+from dppdist.models.fitting import run_nuts
 
 TRUTH = {"alpha": 1.5, "lengthscale": 1.2}
 SHOTS, SEGMENT, TARGET_SIZE, SUMMARIES = 24, 3, 12, 50

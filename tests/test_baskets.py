@@ -5,15 +5,15 @@ import numpy as np
 import numpyro
 import pandas as pd
 import pytest
-from dppdist.models import baskets
-from dppdist.models.baskets import guides, variational
-from dppdist.models.baskets.design import describe
 from numpy.testing import assert_allclose
 from numpyro import distributions, handlers
 from reference import all_masks, enumerate_law, log_polynomials
 from scipy import special, stats
 
 from dppdist.diagnostics import groups_of, load_fit, save_fit
+from dppdist.models import baskets
+from dppdist.models.baskets import guides, variational
+from dppdist.models.baskets.design import describe
 
 ITEMS = [11, 12, 13, 14, 15, 16]
 KINDS = np.array([0, 0, 0, 1, 1, 2])

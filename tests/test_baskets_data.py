@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+
 from dppdist.models import baskets
 from dppdist.models.baskets.batches import batches, index_vectors
 from dppdist.models.baskets.design import describe
-from scipy import sparse
 
 LISTS = [["tea", "jam"], ["egg"], ["jam", "egg", "bun"]]
 ITEMS = ["bun", "egg", "jam", "tea"]

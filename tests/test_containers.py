@@ -12,11 +12,11 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import xarray as xr
-from dppdist.models.fitting import run_nuts
 from scipy import stats
 
 from dppdist import KDPP
 from dppdist.diagnostics import groups_of, load_fit, save_fit, to_arviz
+from dppdist.models.fitting import run_nuts
 
 WAITS = np.array([0.3, 1.2, 0.4, 2.5, 0.9])
 DAYS = pd.to_datetime(["2020-01-01", "2021-06-30"])

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import KERNELS
-from dppdist.examples import reranking
 from numpy.testing import assert_array_equal
 
 from dppdist import DPP, GDPP, KDPP, kernels
 from dppdist.distributions import modes
+from dppdist.examples import reranking
 
 N = 12
 

@@ -9,12 +9,12 @@ import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
-from dppdist.examples import point_pattern
-from dppdist.models import spatial
 from scipy import optimize, special, stats
 
 from dppdist import DPP
 from dppdist.diagnostics import groups_of, load_fit, plot_pattern, to_arviz
+from dppdist.examples import point_pattern
+from dppdist.models import spatial
 
 PLOT = point_pattern.PLOT
 TREES = point_pattern.grow_trees().to_numpy()

@@ -7,6 +7,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+
+from benchmarks.data import data_folder
+from benchmarks.storyboard import RATE, scene, write_video
 from dppdist.examples import pretrained_storyboard, text_summary
 from dppdist.models.summarization import (
     SeqDPPSummarizer,
@@ -15,9 +18,6 @@ from dppdist.models.summarization import (
     read_shots,
     storyboard,
 )
-
-from benchmarks.data import data_folder
-from benchmarks.storyboard import RATE, scene, write_video
 
 av = pytest.importorskip("av")
 

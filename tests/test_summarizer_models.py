@@ -7,6 +7,8 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from scipy import special, stats
+
 from dppdist.models.summarization import (
     BayesianSummarizer,
     LSTMDPPSummarizer,
@@ -18,7 +20,6 @@ from dppdist.models.summarization import (
     hierarchical,
 )
 from dppdist.models.summarization.sizes import SizeChain
-from scipy import special, stats
 
 KINDS = [SHDPPSummarizer, MemNetSummarizer, LSTMDPPSummarizer, BayesianSummarizer]
 SEGMENT, TRAINING = 4, 120

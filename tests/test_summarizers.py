@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+
+from dppdist import SeqDPP
+from dppdist.diagnostics import save_fit, to_arviz
 from dppdist.models import saving
 from dppdist.models.summarization import (
     SeqDPPSummarizer,
@@ -19,9 +22,6 @@ from dppdist.models.summarization.cues import _means_around, _neighbours, cues
 from dppdist.models.summarization.data import padded_length
 from dppdist.models.summarization.losses import margin_loss
 from dppdist.models.training import train
-
-from dppdist import SeqDPP
-from dppdist.diagnostics import save_fit, to_arviz
 
 SAVED = Path(__file__).parent / "summarizer_format_1.nc"
 

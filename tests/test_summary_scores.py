@@ -7,11 +7,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from dppdist.models.summarization import auc, filter_curve, oracle, score
 from scipy import sparse
 
 from benchmarks.data import data_folder
 from benchmarks.oracle import naive_oracle
+from dppdist.models.summarization import auc, filter_curve, oracle, score
 
 TAGS = np.eye(6, dtype=int)
 
