@@ -47,7 +47,15 @@ def save_model(
 
 def load_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays that `save_model` wrote."""
-    group = getattr(load_fit(path), "posterior", {})
+    try:
+        group = getattr(load_fit(path), "posterior", {})
+    except ValueError as error:
+        if error.__cause__ is None:  # the file was read, and the message says what it is
+            raise
+        raise ValueError(
+            f"{path} is damaged, or is not a saved model. Restore it from a copy, or train the "
+            "model and save it again."
+        ) from error.__cause__
     names = "model_header", "model_digest", "model_values"
     if not all(name in group for name in names):
         raise ValueError(f"{path} is a fit, but not a saved model. Open it with load_fit.")

@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -107,6 +108,37 @@ def test_a_model_that_never_saw_a_query_refuses_one():
     assert len(model.summarize(plain[0], 3)) == 3
     with pytest.raises(ValueError, match="no training video had one"):
         model.summarize(NEW[0], 3)
+    taught = SeqGDPPSummarizer(segment=4).fit(TRAINING, start=model, steps=200, progress=False)
+    assert hits(taught) > 0.9
+
+
+def test_frames_are_matched_by_name(model, tmp_path):
+    def shuffled(video, seed):
+        rng, names = np.random.default_rng(seed), list("abcde")
+        frame = pd.DataFrame(video.features, columns=names)
+        query = pd.Series(video.query, names)[rng.permutation(names)]
+        return Video(frame[rng.permutation(names) if seed else names], query, video.summaries)
+
+    frames = [shuffled(video, seed) for seed, video in enumerate(TRAINING)]
+    SeqGDPPSummarizer(segment=4).fit(frames, steps=200, progress=False).save(tmp_path / "model.nc")
+    named = Summarizer.load(tmp_path / "model.nc")
+    np.testing.assert_allclose(weights(named), weights(model), atol=1e-4)
+    for got, expected in zip(
+        *(named._read(v, 3)[1] for v in (frames[1], TRAINING[1])), strict=True
+    ):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+    with pytest.raises(ValueError, match="differ, such as 'e'"):
+        named.summarize(pd.DataFrame(NEW[0].features, columns=list("abcdx")), 3)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [([1, 1, 1, 1, 1000], 0), (1, 100)])
+def test_large_features_do_not_drown_the_others(unit, origin):
+    videos = [
+        Video(v.features * unit + origin, summaries=[np.flatnonzero(v.features[:, 0])])
+        for v in TRAINING + NEW
+    ]
+    model = SeqGDPPSummarizer(segment=4).fit(videos[:30], progress=False)
+    assert np.mean([np.isin(model.summarize(v, 3), v.summaries[0]) for v in videos[30:]]) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -225,7 +257,7 @@ def test_damaged_and_foreign_files_are_refused(model, tmp_path, monkeypatch):
     place = content.index(saving.load_model(SAVED)[1]["params/hidden_bias"].tobytes())
     for broken in content[:-500], b"text", content[:place] + b"12345678" + content[place + 8 :]:
         path.write_bytes(broken)
-        with pytest.raises(ValueError, match="damaged"):
+        with pytest.raises(ValueError, match=r"damaged(?!.*save_fit)"):
             Summarizer.load(path)
     save_fit(to_arviz({"posterior": xr.Dataset({"a": 1.0})}), path)
     with pytest.raises(ValueError, match="not a saved model"):
@@ -253,8 +285,10 @@ def test_summaries_as_people_hold_them():
         (lambda m: Video([["a"]]), "real numbers"),
         (lambda m: Video(np.eye(3), query=[1, 0]), "query must have the shape"),
         (lambda m: Video(np.eye(3), summaries=[0, 1]), r"pass \[summary\]"),
-        (lambda m: Video(np.eye(3), summaries=[[3]]), "numbered 0 to 2"),
+        (lambda m: Video(np.eye(3), summaries=[[3]]), "numbered from 0 to 2"),
         (lambda m: Video(np.eye(3), summaries=[[1, 0, 1]]), "flatnonzero"),
+        (lambda m: Video(np.eye(3), summaries=[[False, True]]), "mask of length 2"),
+        (lambda m: Video(pd.DataFrame({"a": [1]}), pd.Series({"b": 1})), "differ, such as 'a'"),
         (lambda m: SeqDPPSummarizer(kernel="rbf"), "'linear' or 'neural'"),
         (lambda m: SeqDPPSummarizer(segment=0), "segment must be"),
         (lambda m: SeqDPPSummarizer().summarize(np.eye(3), 1), "not trained"),

@@ -18,7 +18,7 @@ from ..fitting import as_count
 from ..saving import load_model, save_model
 from ..training import Check, Params, train
 from .consensus import consensus
-from .data import Example, Shots, Video, as_shots, scales_of
+from .data import Example, Shots, Video, as_shots, in_order, scales_of, with_queries
 from .losses import margin_loss
 
 _MARGIN_RATE = 0.1  # of the learning rate: the margin refines a fit by maximum likelihood
@@ -32,6 +32,7 @@ class _Trained:
     params: Params = field(default_factory=dict)
     scales: Params = field(default_factory=dict)
     history: list[Check] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # of the features, if they came in frames
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,13 @@ def _split(videos: list[Video], seed: int) -> tuple[list[Video], list[Video]]:
     return [v for v, name in pairs if name not in held], [v for v, name in pairs if name in held]
 
 
-def _require_width(videos: list[Video], width: int) -> None:
-    for video in videos:
-        if video.features.shape[1] != width:
-            raise ValueError(
-                f"A video has {video.features.shape[1]} features for each shot, and the model has "
-                f"{width}. Compute the features of all videos in the same way."
-            )
+def _aligned(videos: list[Video], start: _Trained | None) -> tuple[list[Video], list[str]]:
+    """The videos with their features in one order, and the names of those features."""
+    names = next((video._names for video in videos if video._names), [])
+    width = videos[0].features.shape[1]
+    if start is not None:
+        names, width = start.names or names, len(start.scales["feature_factor"])
+    return [in_order(video, names, width) for video in videos], names
 
 
 def require_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
@@ -173,7 +174,7 @@ class Summarizer:
         """The parameters, the padded video and the checked length."""
         trained, length = self._fitted(), as_count(length, "length", 0)
         video = video if isinstance(video, Video) else Video(video)
-        _require_width([video], len(trained.scales["feature_factor"]))
+        [video], _ = _aligned([video], trained)
         if video._focus.any() and not trained.scales["query_share"]:
             raise ValueError(
                 "The video has a query, but no training video had one, so the model cannot follow "
@@ -188,17 +189,17 @@ class Summarizer:
         """The training and validation loss at each check of the last stage of training."""
         return list(self._fitted().history)
 
-    def _starting_point(
-        self, videos: list[Video], start: "Summarizer | None", seed: int
-    ) -> _Trained:
-        if start is None:
-            scales = scales_of(videos)
-            shots = as_shots(videos[0], scales, self.segment)
-            return _Trained(self._init(np.random.default_rng(seed), shots), scales)
+    def _earlier_fit(self, start: "Summarizer") -> _Trained:
         if type(start) is not type(self) or dataclasses.replace(start, loss=self.loss) != self:
             raise ValueError(f"start must have the settings of {self}, but for its loss.")
-        _require_width(videos, len(start._fitted().scales["feature_factor"]))
         return start._fitted()
+
+    def _starting_point(self, videos: list[Video], earlier: _Trained | None, seed: int) -> _Trained:
+        if earlier is not None:
+            return _Trained(earlier.params, with_queries(earlier.scales, videos))
+        scales = scales_of(videos)
+        shots = as_shots(videos[0], scales, self.segment)
+        return _Trained(self._init(np.random.default_rng(seed), shots), scales)
 
     def fit(
         self,
@@ -225,16 +226,15 @@ class Summarizer:
         if not (isinstance(learning_rate, numbers.Real) and 0 < learning_rate < math.inf):
             raise ValueError(f"learning_rate must be a number above 0, but is {learning_rate!r}.")
         steps, patience = as_count(steps, "steps", 1), as_count(patience, "patience", 1)
-        if validation is None:
-            videos, validation = _split(videos, seed)
-        validation = _labelled(validation, "validation")
-        _require_width(videos + validation, videos[0].features.shape[1])
+        earlier = None if start is None else self._earlier_fit(start)
+        held = [] if validation is None else _labelled(validation, "validation")
+        both, names = _aligned(videos + held, earlier)
+        count = len(videos)
+        videos, held = _split(both, seed) if validation is None else (both[:count], both[count:])
 
-        first, total = (
-            self._starting_point(videos, start, seed),
-            sum(len(v.summaries) for v in videos),
-        )
-        sets = [_Examples(part, first.scales, self.segment, total) for part in (videos, validation)]
+        first = self._starting_point(videos, earlier, seed)
+        total = sum(len(video.summaries) for video in videos)
+        sets = [_Examples(part, first.scales, self.segment, total) for part in (videos, held)]
         params = first.params
         for loss in dict.fromkeys(["likelihood", self.loss] if start is None else [self.loss]):
             params, history = train(
@@ -247,7 +247,7 @@ class Summarizer:
                 seed=seed,
                 progress=progress,
             )
-        object.__setattr__(self, "_trained", _Trained(params, first.scales, history))
+        object.__setattr__(self, "_trained", _Trained(params, first.scales, history, names))
         return self
 
     def summarize(
@@ -277,7 +277,7 @@ class Summarizer:
         arrays = {f"params/{name}": value for name, value in trained.params.items()}
         arrays |= {f"scales/{name}": value for name, value in trained.scales.items()}
         header = {"kind": type(self).__name__, "settings": settings, "history": trained.history}
-        save_model(path, header, arrays)
+        save_model(path, header | {"names": trained.names}, arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -291,6 +291,7 @@ class Summarizer:
             )
         model = kind(**header["settings"])
         model._trained.history = [Check(*check) for check in header["history"]]
+        model._trained.names = header.get("names", [])
         for name, array in arrays.items():
             group, name = name.split("/", 1)
             getattr(model._trained, group)[name] = array

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .cues import cues
+from .summaries import each_summary, shot_numbers
 
 
 def _as_numbers(value: Any, name: str) -> np.ndarray:
@@ -25,32 +26,29 @@ def _as_numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def _as_summary(value: Any, count: int) -> np.ndarray:
-    value = sorted(value) if isinstance(value, set | frozenset) else value
-    shots = _as_numbers(value, "A summary")
-    if shots.ndim != 1:
+def _names(labels: Any) -> list[str]:
+    """A frame's columns or a series' index, if they are distinct and more than a count."""
+    labels = list(labels) if isinstance(labels, Iterable) else []
+    names = [str(label) for label in labels]
+    return names if labels != list(range(len(labels))) and len(set(names)) == len(names) else []
+
+
+def _places(own: list[str], names: list[str], what: str) -> list[int]:
+    """Where each of ``names`` stands in ``own``."""
+    if odd := set(own) ^ set(names):
         raise ValueError(
-            "summaries must be a list with one list of shot numbers for each person. For one "
-            "person, pass [summary]."
+            f"The names in {what} differ, such as {min(odd)!r}. Give both the same names, with "
+            "reindex and fill_value=0, or pass arrays to go by position."
         )
-    if np.asarray(value).dtype == bool and len(shots) == count:
-        return np.flatnonzero(shots)
-    bad = (shots < 0) | (shots >= count) | (shots != np.floor(shots))
-    if bad.any():
-        raise ValueError(
-            f"A summary has the shot {shots[bad][0]:g}, but shots are numbered 0 to {count - 1}."
-        )
-    if len(np.unique(shots)) < len(shots):
-        raise ValueError(
-            "A summary lists a shot twice. If it is a mask of 0 and 1, pass np.flatnonzero(mask)."
-        )
-    return np.sort(shots).astype(int)
+    places = {name: place for place, name in enumerate(own)}
+    return [places[name] for name in names]
 
 
 class Video:
     """Shots in order, or a document's sentences, with an optional query and people's summaries.
 
-    :param features: (N, D), one row for each shot.
+    :param features: (N, D), one row for each shot. A frame's columns are matched by name, with
+        those of other frames and with a query that is a series.
     :param query: (D,), in the space of the features: 1 on the concepts asked for, or an embedding.
     :param summaries: for each person, the numbers of the shots chosen, or a boolean mask.
 
@@ -71,14 +69,18 @@ class Video:
                 f"features must have the shape (shots, dimensions), with at least one of each, but "
                 f"has {self.features.shape}."
             )
+        self._names = _names(getattr(features, "columns", None))
         self.query = None if query is None else _as_numbers(query, "query")
+        asked = _names(getattr(query, "index", None))
+        if self.query is not None and self.query.ndim == 1 and asked and self._names:
+            self.query = self.query[_places(asked, self._names, "the query and the features")]
         if self.query is not None and self.query.shape != self.features.shape[1:]:
             raise ValueError(
                 f"query must have the shape of one shot's features, {self.features.shape[1:]}, but "
                 f"has {self.query.shape}."
             )
-        people = () if summaries is None else summaries
-        self.summaries = tuple(_as_summary(summary, len(self)) for summary in people)
+        people = [] if summaries is None else each_summary(summaries)
+        self.summaries = tuple(shot_numbers(*named, len(self)) for named in people)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -95,6 +97,20 @@ class Video:
     @cached_property
     def _cues(self) -> np.ndarray:
         return cues(self.features, self._focus)
+
+
+def in_order(video: Video, names: list[str], width: int) -> Video:
+    """The video with the features of a model, which has ``names`` if it learned from frames."""
+    if names and video._names and video._names != names:
+        places = _places(video._names, names, "a video's features and the model's")
+        query = None if video.query is None else video.query[places]
+        return Video(video.features[:, places], query, video.summaries)
+    if video.features.shape[1] != width:
+        raise ValueError(
+            f"A video has {video.features.shape[1]} features for each shot, and the model has "
+            f"{width}. Compute the features of all videos in the same way."
+        )
+    return video
 
 
 class Shots(NamedTuple):
@@ -123,26 +139,53 @@ def padded_length(count: int, segment: int) -> int:
     return length
 
 
+def _units(videos: list[Video]) -> tuple[np.ndarray, np.ndarray]:
+    """An origin and a unit that bring each feature within [-1, 1], if it is not there already.
+
+    So a column of milliseconds or years cannot drown the others. Small columns are not stretched:
+    one that is nearly empty in training would be huge in the first video that has it.
+    """
+    low = np.min([video.features.min(0) for video in videos], axis=0)
+    high = np.max([video.features.max(0) for video in videos], axis=0)
+    large = np.maximum(high, -low) > 1
+    origin = np.where(large, np.clip(0, low, high), 0)
+    unit = np.maximum(np.maximum(high - origin, origin - low), 1)
+    # One that never varied learns no weight, so it must not count later.
+    return origin, np.where(large & (low == high), np.inf, unit)
+
+
 def scales_of(videos: list[Video]) -> dict[str, np.ndarray]:
     """What a model must remember of its training videos, to read new ones."""
     mean = np.mean([video._cues.mean(0, dtype=float) for video in videos], axis=0)
     spread = np.sqrt(np.mean([np.square(video._cues - mean).mean(0) for video in videos], axis=0))
-    norm = np.sqrt(np.mean([np.square(video.features).sum(1).mean() for video in videos]))
+    origin, unit = _units(videos)
+    squares = [np.square((video.features - origin) / unit).sum(1).mean() for video in videos]
     return {
         "query_share": np.array(np.mean([video._focus.any() for video in videos])),
         "cue_mean": mean,
         # A cue that never varied has learned no weight, so it must not count later.
         "cue_factor": 1 / np.where(spread > 1e-6, np.maximum(spread, 0.01), np.inf),
-        "feature_factor": np.full(videos[0].features.shape[1], 1 / (norm or 1.0)),
+        "feature_origin": origin,
+        "feature_factor": 1 / (unit * (np.sqrt(np.mean(squares)) or 1.0)),
     }
+
+
+def with_queries(scales: dict[str, np.ndarray], videos: list[Video]) -> dict[str, np.ndarray]:
+    """The scales of a fit to go on from. If it saw no query, those of queries come from these."""
+    if scales["query_share"] or not any(video._focus.any() for video in videos):
+        return scales
+    new, known = scales_of(videos), scales["cue_factor"] > 0
+    cue_scales = {key: np.where(known, scales[key], new[key]) for key in ("cue_mean", "cue_factor")}
+    return scales | cue_scales | {"query_share": new["query_share"]}
 
 
 def as_shots(video: Video, scales: dict[str, np.ndarray], segment: int, size: int = 1) -> Shots:
     length = padded_length(len(video), segment)
     padding = (0, length - len(video)), (0, 0)
     standard = (video._cues - scales["cue_mean"]) * scales["cue_factor"]
+    features = video.features - scales.get("feature_origin", 0)
     return Shots(
-        np.pad(video.features * scales["feature_factor"], padding),
+        np.pad(features * scales["feature_factor"], padding),
         video._focus,
         np.pad(standard.clip(-6, 6), padding),
         np.arange(length) < len(video),
