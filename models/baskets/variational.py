@@ -77,7 +77,7 @@ class _Objective:
             sets = index_vectors(data.matrix[batch.padded], batch.width)
             return sets, weights, batch.least, np.array(batch.group)
 
-        return [functools.partial(arguments, number) for number in rng.permutation(len(parts))]
+        return [functools.partial(arguments, int(number)) for number in rng.permutation(len(parts))]
 
     def steps(self, rng: np.random.Generator) -> Iterator[tuple]:
         while True:

@@ -53,7 +53,7 @@ class Storyboard:
         """The pictures in a grid, each above its time, as a Pillow image to ``save`` or show."""
         columns = math.ceil(math.sqrt(len(self))) if columns is None else columns
         columns = min(as_count(columns, "columns", 1), len(self))
-        height, width = np.max([picture.shape[:2] for picture in self.pictures], axis=0).tolist()
+        height, width = (max(picture.shape[axis] for picture in self.pictures) for axis in (0, 1))
         font = ImageFont.load_default(14)
         across = max(width, math.ceil(font.getlength(self.timestamps[-1]))) + GAP
         down = height + CAPTION + GAP

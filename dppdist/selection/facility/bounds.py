@@ -117,7 +117,7 @@ class Cells:
             start, count = self.starts[cell], self.counts[cell]
             nearest = None if ceiling is None else ceiling[start : start + count]
             rows[:, -1] = to_centres[cell] ** 2
-            for part in pieces(within[cell].nonzero()[0], BLOCK_BYTES // (4 * count) + 1):
+            for part in pieces(within[cell].nonzero()[0], BLOCK_BYTES // (4 * int(count)) + 1):
                 block = rows.take(part, 0) @ self.factors[cell]
                 np.sqrt(np.maximum(block, zeros[:count], out=block), out=block)
                 bounds[part] += scores(block, nearest, ones[:count])
