@@ -76,6 +76,6 @@ def test_index_vectors_and_the_report():
     draws = view.sample_mcmc(KEY, 500)
     assert (as_masks(draws, N).sum(-1) == 3).all() and mixing_report(view, draws).ok
     wrong = RNG.choice(
-        len(MASKS), (4, 500), p=sequence_law(FULL, LENGTHS, 3, 0.5, 0.8 + SHIFT, THIN, True)
+        len(MASKS), (4, 500), p=sequence_law(FULL, LENGTHS, 3, 0.5, 0.8 + SHIFT, True)
     )
     assert "marginals differ" in str(mixing_report(d, MASKS[wrong]))

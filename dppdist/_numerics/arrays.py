@@ -42,7 +42,7 @@ def insert(items: Array, item: Array) -> Array:
 
 def random_index(uniform: Array, count: Array | int) -> Array:
     """An integer below `count`, from a uniform number in [0, 1)."""
-    return (uniform * count).astype(jnp.int32)
+    return (uniform * jnp.asarray(count, float)).astype(jnp.int32)
 
 
 def positions(vector: Array) -> Array:
